@@ -4,7 +4,7 @@ import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
-MOST_STALE = 10  # as in tablm/host/head_start.py, which a browser cannot import
+MOST_STALE = 10  # as in tablm/host/bytecode.py, which a browser cannot import
 
 
 def test_bytecode_is_used_until_its_source_is_edited(monkeypatch):

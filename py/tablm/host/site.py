@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tablm.errors import UsageError
-from tablm.host.head_start import bytecode
+from tablm.host.bytecode import bytecode
 from tablm.host.runtime import runtime_folder
 from tablm.host.wheel import WEB, WHEEL_NAME, build_wheel, files_under
 

@@ -31,6 +31,11 @@ class KeyValues:
     def ring(self) -> int:
         return self.keys.rows // self.seats
 
+    @property
+    def visible(self) -> int:
+        """The most keys of the cache that one query sees."""
+        return min(self.window or self.ring, self.ring)
+
 
 @dataclass(frozen=True)
 class Walk:
@@ -69,13 +74,12 @@ def choose_teams(q: Tensor, kv: KeyValues) -> Teams | None:
     lanes = math.gcd(quads, subgroup)
     if not subgroup or quads > 4 * lanes or lanes < min(subgroup, 16):
         return None
-    visible = min(kv.window or kv.ring, kv.ring)
     room = min(device.most_threads // lanes, (device.workgroup_memory - 512) // (16 * quads))
-    if visible <= SHORT_WINDOW and room >= 16:
+    if kv.visible <= SHORT_WINDOW and room >= 16:
         return Teams(lanes, min(lanes, 1 << room.bit_length() - 1), heads=1, splits=1)
     heads = math.gcd(q.width // kv.keys.width, 4)
     teams = min(lanes, 1 << (room // heads).bit_length() - 1, 4) if room >= 2 * heads else 1
-    return Teams(lanes, teams, heads, min(MOST_SPLITS // 2, ceil_div(visible, 4 * teams)))
+    return Teams(lanes, teams, heads, min(MOST_SPLITS // 2, ceil_div(kv.visible, 4 * teams)))
 
 
 def choose_walk(q: Tensor, kv: KeyValues) -> Walk:
@@ -85,9 +89,8 @@ def choose_walk(q: Tensor, kv: KeyValues) -> Walk:
         return Walk(4 * ceil_div(quads, 32), blocks=1, lanes=1, unrolled=1)
     if (q.rows > 1 and not kv.apart) or not kv.cached:
         return Walk(64, 2, 2, 4) if quads > 16 else Walk(64, 4, 1, 4)
-    visible = min(kv.window or kv.ring, kv.ring)
     walk = Walk(128, blocks=1, lanes=32 if quads >= 64 else 16, unrolled=16)
-    return replace(walk, splits=min(MOST_SPLITS, ceil_div(visible, walk.tile)))
+    return replace(walk, splits=min(MOST_SPLITS, ceil_div(kv.visible, walk.tile)))
 
 
 def append(kv: KeyValues, k: Tensor, v: Tensor, positions: Tensor) -> None:
@@ -109,8 +112,7 @@ def attention(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tens
     key_heads = kv.keys.shape[1]
     if size > LARGEST_HEAD or heads % key_heads:
         raise UnsupportedError(f"Attention of {q} over {kv.keys} is not supported.")
-    visible = min(kv.window or kv.ring, kv.ring) if kv.cached else 0
-    if kv.cached and one_thread_manages((visible + 1) * (size // 2 + 3)):
+    if kv.cached and one_thread_manages((kv.visible + 1) * (size // 2 + 3)):
         return _plain(q, kv, positions, scale)
     if kv.cached and (rows == 1 or kv.apart) and (teams := choose_teams(q, kv)):
         return _decode(q, kv, positions, scale, teams)

@@ -1,5 +1,5 @@
-// node bytecode.mjs PYODIDE_FOLDER ARCHIVE...
-// Runs bytecode.py under Pyodide on each zip file, and replaces the file by the result.
+// node compile_zip.mjs PYODIDE_FOLDER ARCHIVE...
+// Runs compile_zip.py under Pyodide on each zip file, and replaces the file by the result.
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { argv } from "node:process";
@@ -8,7 +8,7 @@ import { pathToFileURL } from "node:url";
 const [folder, ...archives] = argv.slice(2);
 const { loadPyodide } = await import(pathToFileURL(join(folder, "pyodide.mjs")));
 const pyodide = await loadPyodide({ indexURL: folder });
-pyodide.runPython(readFileSync(new URL("bytecode.py", import.meta.url), "utf8"));
+pyodide.runPython(readFileSync(new URL("compile_zip.py", import.meta.url), "utf8"));
 
 for (const archive of archives) {
   pyodide.FS.writeFile("/sources.zip", readFileSync(archive));
