@@ -32,7 +32,8 @@ print("| Prompt tokens |", *(f"{length:,} |" for length in options.tokens))
 print("|---" * (1 + len(options.tokens)) + "|")
 for variant in options.variants:
     await tablm.lab.tune(model, pin={"quantized": variant})
-    await seconds(256)  # compiles
+    for _ in range(3):  # the first compiles, and the GPU's clock falls meanwhile
+        await seconds(256)
     print(f"| `{variant}` |", end="")
     for length in options.tokens:
         print(f" {await seconds(length):.2f} |", end="", flush=True)

@@ -18,6 +18,7 @@ import tablm
 # Rounding activations to bytes, as llama.cpp also does for short batches, costs up to 2e-2.
 GATES = {"exact": (2e-3, 0.05), "fast": (3e-2, 0.5)}
 GREEDY = {"temperature": 0, "ignore_eos": True}
+WARM_UP_SECONDS = 1  # an idle GPU lowers its clock, and one short run does not raise it
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
@@ -44,7 +45,10 @@ async def check():
 
 
 async def report(label, measure):
-    _, *rates = [await measure() for _ in range(4)]  # the first warms up
+    start = time.perf_counter()
+    while time.perf_counter() - start < WARM_UP_SECONDS:
+        await measure()
+    rates = [await measure() for _ in range(3)]
     print(f"{label}: {statistics.median(rates):,.0f} tokens/s, from", *map(round, rates))
 
 

@@ -59,7 +59,7 @@ async def test_exact(models, name):
 
 @pytest.mark.targets("core", "firefox")
 async def test_the_published_mix_of_types(models, target, monkeypatch):
-    monkeypatch.setattr(merging, "pays_on", lambda _: target == "firefox")
+    monkeypatch.setattr(merging, "pays_on", lambda _: target != "core")
     model = await tablm.load(f"{models}gemma4-mix.gguf", precision="exact")
     await check_exact(model, await golden(models, "gemma4-mix"))
 

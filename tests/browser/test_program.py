@@ -7,7 +7,7 @@ import pytest
 
 import tablm
 from tablm import gpu, ops
-from tests.browser.support import build, error, normal, place, run
+from tests.browser.support import build, error, normal, place, pretend, run
 
 
 def gated(x, gate, up):
@@ -21,7 +21,8 @@ async def kernels_of(function, *values, fuse=True):
         return [step.kernel for step in program.dispatches]
 
 
-async def test_fusing_saves_dispatches_and_keeps_the_result():
+async def test_fusing_saves_dispatches_and_keeps_the_result(monkeypatch):
+    await pretend(monkeypatch, is_software=True)  # a real GPU goes on to merge the two
     values = normal(1, 24), normal(24, 24), normal(24, 24, seed=1)
     assert await kernels_of(gated, *values) == ["matmul/matvec"] * 2
     assert len(await kernels_of(gated, *values, fuse=False)) == 6
@@ -45,7 +46,9 @@ async def test_unused_work_is_pruned():
     assert await kernels_of(wasteful, normal(3, 8)) == ["elementwise/formula"]
 
 
-async def test_a_long_chain_reuses_two_buffers():
+async def test_a_long_chain_reuses_two_buffers(monkeypatch):
+    await pretend(monkeypatch, is_software=True)  # a real GPU merges the chain
+
     def chain(x):
         for _ in range(20):
             x = ops.rms_norm(x, None, 1e-6)

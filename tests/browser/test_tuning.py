@@ -32,6 +32,11 @@ def fresh(test):
     return wrapped
 
 
+async def pretend_software(monkeypatch):
+    """So that the same variants are expected on a real GPU."""
+    await pretend(monkeypatch, is_software=True, matrix_units=[])
+
+
 def set_clock(monkeypatch, **seconds):
     """Only two jobs' variants enter, to save compiling. Gives the list of those that were timed."""
     timed = []
@@ -53,6 +58,7 @@ def in_force(state, job):
 
 @fresh
 async def test_the_profile_follows_the_adapter_and_skips_what_it_lacks(monkeypatch):
+    await pretend_software(monkeypatch)
     assert (await tablm.lab.tune())["profile"] == "software"
     reload_page()
     await pretend(monkeypatch, is_software=False, vendor="nvidia")
@@ -78,6 +84,7 @@ async def test_an_unmeasured_profile_is_tuned_once_for_each_version(monkeypatch)
 
 @fresh
 async def test_a_fast_wrong_variant_is_never_timed_pinned_or_used(monkeypatch):
+    await pretend_software(monkeypatch)
     timed, operands = set_clock(monkeypatch, dot8=0.1), tilings.Dot8.operands
 
     def doubled(self, task):
@@ -97,7 +104,8 @@ async def test_a_fast_wrong_variant_is_never_timed_pinned_or_used(monkeypatch):
 
 
 @fresh
-async def test_a_pin_reaches_a_loaded_model_and_outlasts_the_page(models):
+async def test_a_pin_reaches_a_loaded_model_and_outlasts_the_page(models, monkeypatch):
+    await pretend_software(monkeypatch)
     model = await tablm.load(f"{models}llama.gguf", precision="exact", context=80)
     await tablm.lab.tune(model, pin={"exact": "wide"})
     expected = await golden(models, "llama")
@@ -120,7 +128,8 @@ async def test_a_pin_reaches_a_loaded_model_and_outlasts_the_page(models):
         ("tile", "Call it like this"),
     ],
 )
-async def test_a_bad_pin_is_named(pin, cause):
+async def test_a_bad_pin_is_named(pin, cause, monkeypatch):
+    await pretend_software(monkeypatch)
     with pytest.raises(tablm.Error, match=cause):
         await tablm.lab.tune(pin=pin)
 
@@ -146,7 +155,7 @@ async def test_a_resumed_run_keeps_its_variants(monkeypatch):
     settings = {"layers": 1, "width": 16, "context": 8, "batch": 2, "sample_every": 0}
     data = await tablm.dataset(text="Call me Ishmael. Some years ago. " * 400, vocab_size=300)
     await tablm.lab.tune(pin={"exact": "register"})
-    run = await tablm.pretrain(data, name="kernels", **settings)
+    run = await tablm.pretrain(data, name="kernels", precision="f32", **settings)
     await run.checkpoint()
     await run.close()
     await tablm.lab.tune(reset=True)

@@ -14,6 +14,14 @@ _READ_VOCABULARIES = ("test_template", "test_tokenizer")
 _TARGETS = pytest.StashKey[Targets]()
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-in-chromium",
+        action="store_true",
+        help="run the tests of firefox and dawn in Chromium, for a GPU with every feature",
+    )
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", f"targets(*names): run on each of {', '.join(TARGETS)}")
     config.addinivalue_line("markers", "timeout(seconds): how long a browser test may take")
@@ -44,7 +52,10 @@ def pytest_generate_tests(metafunc):
             pytest.fail("The targets marker works only under tests/browser/.", pytrace=False)
         if not marker.args or not set(marker.args) <= set(TARGETS):
             pytest.fail(f"Targets are {', '.join(TARGETS)}; not {marker.args}.", pytrace=False)
-        metafunc.parametrize("target", marker.args, indirect=True)
+        names = marker.args
+        if metafunc.config.getoption("all_in_chromium"):
+            names = sorted({name if name == "core" else "chromium" for name in names})
+        metafunc.parametrize("target", names, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)
