@@ -12,7 +12,7 @@ from tablm.formats.gguf import TensorInfo
 from tablm.loading import weights
 from tablm.ops import Tensor
 from tablm.storage.sources import BlobSource
-from tablm.tuning.measuring import random_tensor, seconds_per_run
+from tablm.tuning.measuring import random_tensor, seconds_per_run, warm_up
 
 PRODUCTS, BLOCK, DISTINCT_ROWS = 8, 32, 251
 TOLERANCES = {"dot8": 0.05, "matrix": 3e-3, "matrix-large": 3e-3}  # it adds up over the chain
@@ -61,6 +61,7 @@ for rows in options.rows:
             for w, _ in chain:
                 y = ops.matmul(y, w)
         program = await gpu.Program.build(trace, [y])
+        await warm_up(program)
         seconds = await seconds_per_run(program, 0.25)
         error = np.linalg.norm(await some_rows(y) - expected) / np.linalg.norm(expected)
         assert error < TOLERANCES.get(variant, 1e-4), f"{variant} is off by {error:.1e}"

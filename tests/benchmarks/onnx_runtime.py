@@ -208,7 +208,7 @@ parser.add_argument("--rows", type=int, nargs="+", default=[256, 1024, 4096])
 parser.add_argument("--widths", type=int, nargs=2, default=[5120, 17408])
 parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
 parser.add_argument("--runs", type=int, default=5, help="the fewest timed runs of a case")
-parser.add_argument("--seconds", type=float, default=0.25, help="the least warm-up, and timing")
+parser.add_argument("--seconds", type=float, default=0.6, help="the least warm-up, and timing")
 # Its own default, "bucket", keeps no buffer as large as the activations of 4,096 rows.
 parser.add_argument("--buffer-cache", choices=["simple", "bucket"], default="simple")
 options = parser.parse_args()

@@ -9,7 +9,7 @@ import tablm
 from tablm import gpu
 from tablm.ops import tilings
 from tablm.storage.folders import Folder
-from tablm.tuning import shelf, trials, tuner
+from tablm.tuning import measuring, shelf, trials, tuner
 from tests.browser.support import error, fetch, golden, pretend
 
 
@@ -80,6 +80,24 @@ async def test_an_unmeasured_profile_is_tuned_once_for_each_version(monkeypatch)
         state = await tablm.lab.tune()
         assert (state["profile"], len(timed)) == ("generic", count)
         assert in_force(state, "quantized") == ("dot8", "tuned")
+
+
+@fresh
+async def test_the_first_variant_is_not_timed_at_an_idle_clock(monkeypatch):
+    worked = 0
+
+    async def clock(program, at_least):
+        nonlocal worked
+        slowness, worked = 3.5 if worked < 0.4 else 1, worked + at_least
+        return slowness * {"wide": 1.0, "tile": 1.2}[program.arena.variants["exact"]]
+
+    for module in trials, measuring:
+        monkeypatch.setattr(module, "seconds_per_run", clock)
+    monkeypatch.setattr(trials, "TIMED", trials.SMALL)
+    monkeypatch.setattr(tuner, "candidates", lambda _: ["wide", "tile"])
+    await pretend(monkeypatch, is_software=False, vendor="nvidia")
+    state = await tablm.lab.tune(measure="exact")
+    assert [trial["seconds"] for trial in state["trials"]] == [1.0, 1.2]
 
 
 @fresh

@@ -11,6 +11,7 @@ from tablm.errors import ContextFullError, check_range
 from tablm.generation import Model
 from tablm.lab.common import Progress, check_model, checked_progress
 from tablm.lab.traffic import Traffic, memory_bandwidth
+from tablm.tuning.measuring import WARM_UP_SECONDS
 
 
 async def bench(
@@ -57,11 +58,15 @@ async def bench(
             "sampled_tokens_per_second": await decode_rate(seed=0),
         }
 
-    warm_up, *results = [await one_run(number) for number in range(1 + runs)]
-    samples = {name: [result[name] for result in results] for name in warm_up}
+    await one_run(0)  # it may have to compile, while the GPU rests
+    device, rested = model._runner.arena.device, time.perf_counter()
+    while not device.is_software and time.perf_counter() - rested < WARM_UP_SECONDS:
+        await one_run(0)
+    results = [await one_run(number) for number in range(1, 1 + runs)]
+    samples = {name: [result[name] for result in results] for name in results[0]}
     medians = {name: statistics.median(values) for name, values in samples.items()}
     show("measuring the memory's bandwidth", runs + 1, runs + 2)
-    device, token_bytes = model._runner.arena.device, await _bytes_per_token(model, 2 + decode // 2)
+    token_bytes = await _bytes_per_token(model, 2 + decode // 2)
     bandwidth = await memory_bandwidth(device)
     reached = token_bytes * medians["decode_tokens_per_second"]
     return {

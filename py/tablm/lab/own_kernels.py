@@ -13,7 +13,7 @@ from tablm.errors import ShaderError, UsageError, check_range
 from tablm.gpu.trace import MOST_WORKGROUPS
 from tablm.ops import Tensor, variants
 from tablm.ops.tilings import Custom
-from tablm.tuning.measuring import seconds_per_run
+from tablm.tuning.measuring import seconds_per_run, warm_up
 
 _BINDING = re.compile(r"@binding\(\s*(\d+)u?\s*\)[^;]*?\bvar\s*<\s*(\w+)\s*(?:,\s*(\w+)\s*)?>")
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
@@ -51,6 +51,7 @@ class Kernel:
     async def time(self, *arrays: NDArray[Any], workgroups: int | Sequence[int]) -> float:
         """The seconds of one run, from many back to back, without any copying."""
         async with self._bound(arrays, workgroups) as (program, _):
+            await warm_up(program)
             return await seconds_per_run(program)
 
     @contextlib.asynccontextmanager

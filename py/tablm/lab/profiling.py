@@ -15,7 +15,7 @@ from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.lab.common import Progress, check_model, checked_progress, usual_sizes
 from tablm.lab.python_clock import PythonClock
 from tablm.lab.traffic import Traffic
-from tablm.tuning.measuring import seconds_per_run
+from tablm.tuning.measuring import seconds_per_run, warm_up
 
 TIMESTAMP_SECONDS = 1.0  # browsers may round a timestamp to 0.1 ms, which many runs average out
 REPLY_TOKENS = 64
@@ -47,19 +47,20 @@ async def profile(
     check_range("tokens", tokens, 1, most, whole=True)
     prompt = random.Random(0).choices(range(model.tokenizer.vocab_size), k=tokens + 1)
 
-    show("timing Python", 0, 3)
-    wall, python = await (_time_reply if job == "decode" else _time_prompt)(model, prompt[:-1])
     async with model._scheduler.alone() as runner:
         try:
-            show("timing a whole step", 1, 3)
+            show("timing a whole step", 0, 3)
             program, traffic = await _aim(runner, job, prompt)
             per_submit = STEP_DISPATCHES_PER_SUBMIT if job == "decode" else DISPATCHES_PER_SUBMIT
+            await warm_up(program)
             step_seconds = await seconds_per_run(program, 0.25, per_submit)
-            show("timing each kernel", 2, 3)
+            show("timing each kernel", 1, 3)
             method = "timestamps" if runner.arena.device.has_timestamps else "replay"
             seconds = await (_by_timestamps if method == "timestamps" else _by_replay)(program)
         finally:
             runner.cache.forget()  # the replays have left nonsense in it
+    show("timing Python", 2, 3)
+    wall, python = await (_time_reply if job == "decode" else _time_prompt)(model, prompt[:-1])
     return {
         "adapter": runner.arena.device.description,
         "model": model.name,

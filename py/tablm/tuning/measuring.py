@@ -10,6 +10,7 @@ from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.ops import Tensor
 
 PATTERN_BYTES = 4 * 1_000_003  # a prime number of words, so that no two rows are alike
+WARM_UP_SECONDS = 0.5  # an idle H100 is 3.5 times slower for its first 0.4 s of work
 
 
 def random_tensor(arena: gpu.Arena, shape: tuple[int, ...], dtype: str = "F32") -> Tensor:
@@ -26,6 +27,12 @@ def random_tensor(arena: gpu.Arena, shape: tuple[int, ...], dtype: str = "F32") 
         part = data.subarray(0, tensor.storage.size - start)
         arena.replayer.write(tensor.storage.buffer, start, part)
     return tensor
+
+
+async def warm_up(program: gpu.Program) -> None:
+    """An idle GPU lowers its clock, so whatever is timed first would look slow."""
+    if not program.arena.device.is_software:
+        await seconds_per_run(program, WARM_UP_SECONDS)
 
 
 async def seconds_per_run(

@@ -1,5 +1,7 @@
-"""Trying one variant on one job: its answer against NumPy's first, and only then its speed."""
+"""Trying variants on one job: their answers against NumPy's first, and only then their speed."""
 
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from tablm import gpu, ops
 from tablm.errors import GPUError, UnsupportedError
 from tablm.ops import Tensor, matvec, variants
-from tablm.tuning.measuring import random_tensor, seconds_per_run
+from tablm.tuning.measuring import random_tensor, seconds_per_run, warm_up
 
 CHECKED = 24  # rows of x, and rows of w
 # Rounding to bytes costs under 1e-2, and a wrong kernel is off by far more.
@@ -45,37 +47,54 @@ def obstacle(job: str, variant: str, device: gpu.Device) -> str | None:
     return None
 
 
-async def attempt(job: str, variant: str, device: gpu.Device, *, timed: bool) -> Trial:
-    trial = Trial(job, variant, obstacle(job, variant, device))
-    if trial.problem:
-        return trial
+async def attempt(
+    job: str, entrants: Sequence[str], device: gpu.Device, *, timed: bool
+) -> list[Trial]:
+    """All are compiled before any is timed, so that the GPU does not rest between them."""
+    trials = [Trial(job, variant, obstacle(job, variant, device)) for variant in entrants]
     shapes = TIMED if timed and not device.is_software else SMALL
     dtype = "Q4_K" if job in ("matvec", "quantized") else "F32"
-    with gpu.Arena(device) as arena:
-        arena.variants = {job: variant}
-        try:
-            pairs = [
-                (random_tensor(arena, (m, k)), random_tensor(arena, (n, k), dtype))
-                for m, n, k in shapes.get(job, shapes["other"])
-            ]
-            x, w = pairs[-1]
-            rows, columns = (np.linspace(0, t.rows - 1, CHECKED, dtype=np.uint32) for t in (x, w))
-            expected = await _rows_of(x, rows, arena) @ (await _rows_of(w, columns, arena)).T
-            with gpu.Trace(arena, exact=job == "exact") as trace:
-                results = [ops.matmul(*pair) for pair in pairs]
-            program = await gpu.Program.build(trace, results)
-            program.run()
-            found = (await arena.read(results[-1]))[np.ix_(rows, columns)]
-            error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-            if not error < GATES.get(job, GATES["other"]):
-                trial.problem = f"The variant {variant!r} gave a wrong answer, off by {error:.0e}."
-            elif timed:
+    with contextlib.ExitStack() as stack:
+        shared = stack.enter_context(gpu.Arena(device))
+        pairs = [
+            (random_tensor(shared, (m, k)), random_tensor(shared, (n, k), dtype))
+            for m, n, k in shapes.get(job, shapes["other"])
+        ]
+        x, w = pairs[-1]
+        rows, columns = (np.linspace(0, t.rows - 1, CHECKED, dtype=np.uint32) for t in (x, w))
+        expected = await _rows_of(x, rows, shared) @ (await _rows_of(w, columns, shared)).T
+        sound: list[tuple[Trial, gpu.Program]] = []
+        for trial in (trial for trial in trials if not trial.problem):
+            arena = stack.enter_context(gpu.Arena(device))  # a fault spoils a whole arena
+            arena.variants = {job: trial.variant}
+            with _noting_failure(trial, device):
+                with gpu.Trace(arena, exact=job == "exact") as trace:
+                    results = [ops.matmul(*pair) for pair in pairs]
+                program = await gpu.Program.build(trace, results)
+                program.run()
+                found = (await arena.read(results[-1]))[np.ix_(rows, columns)]
+                error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+                if error < GATES.get(job, GATES["other"]):
+                    sound.append((trial, program))
+                else:
+                    trial.problem = (
+                        f"The variant {trial.variant!r} gave a wrong answer, off by {error:.0e}."
+                    )
+        if timed and sound:
+            await warm_up(sound[0][1])
+            for trial, program in sound:
                 trial.seconds = await seconds_per_run(program, 0.04)
-        except GPUError as failure:
-            if device.lost:
-                raise
-            trial.problem = f"The variant {variant!r} failed: {failure!s:.300}"
-    return trial
+    return trials
+
+
+@contextlib.contextmanager
+def _noting_failure(trial: Trial, device: gpu.Device) -> Iterator[None]:
+    try:
+        yield
+    except GPUError as failure:
+        if device.lost:
+            raise
+        trial.problem = f"The variant {trial.variant!r} failed: {failure!s:.300}"
 
 
 async def _rows_of(matrix: Tensor, rows: np.ndarray, arena: gpu.Arena) -> np.ndarray:

@@ -84,14 +84,15 @@ class Tuner:
             self._opened = True
 
     async def _time(self, jobs: Collection[str]) -> None:
-        entrants = [
-            (job, variant)
-            for job in jobs
-            for variant in candidates(job)
-            if can_run(job, variant, self.device)
-            and (variant != "plain" or self.device.is_software)
-        ]
-        timed = [await attempt(*entrant, self.device, timed=True) for entrant in entrants]
+        timed = []
+        for job in jobs:
+            entrants = [
+                variant
+                for variant in candidates(job)
+                if can_run(job, variant, self.device)
+                and (variant != "plain" or self.device.is_software)
+            ]
+            timed += await attempt(job, entrants, self.device, timed=True) if entrants else []
         self.trials = [trial for trial in self.trials if trial.job not in jobs] + timed
         self._checks |= {(trial.job, trial.variant): trial for trial in self.trials}
         await self._save()
@@ -125,10 +126,10 @@ class Tuner:
         return Choice(usable[-1], "profile")
 
     async def _problem(self, job: str, variant: str) -> str | None:
-        if variant not in candidates(job):
-            return obstacle(job, variant, self.device)
+        if problem := obstacle(job, variant, self.device):
+            return problem
         if (job, variant) not in self._checks:
-            self._checks[job, variant] = await attempt(job, variant, self.device, timed=False)
+            [self._checks[job, variant]] = await attempt(job, [variant], self.device, timed=False)
         return self._checks[job, variant].problem
 
 
