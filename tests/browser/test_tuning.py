@@ -41,13 +41,13 @@ def set_clock(monkeypatch, **seconds):
     """Only two jobs' variants enter, to save compiling. Gives the list of those that were timed."""
     timed = []
 
-    async def clock(program, _):
+    async def clock(program):
         (variant,) = program.arena.variants.values()
         timed.append(variant)
         return seconds.get(variant, 1.0)
 
     entrants = {"quantized": ["plain", "dot8"], "matvec": ["float"]}
-    monkeypatch.setattr(trials, "seconds_per_run", clock)
+    monkeypatch.setattr(trials, "_seconds", clock)
     monkeypatch.setattr(tuner, "candidates", lambda job: entrants.get(job, []))
     return timed
 
@@ -83,13 +83,14 @@ async def test_an_unmeasured_profile_is_tuned_once_for_each_version(monkeypatch)
 
 
 @fresh
-async def test_the_first_variant_is_not_timed_at_an_idle_clock(monkeypatch):
-    worked = 0
+async def test_neither_an_idle_clock_nor_the_cost_of_a_submit_is_timed(monkeypatch):
+    worked, seconds, submit = 0, {"wide": 5e-5, "tile": 6e-5}, 1e-4
 
-    async def clock(program, at_least):
+    async def clock(program, at_least, per_submit=1):
         nonlocal worked
         slowness, worked = 3.5 if worked < 0.4 else 1, worked + at_least
-        return slowness * {"wide": 1.0, "tile": 1.2}[program.arena.variants["exact"]]
+        products = sum(step.kernel.startswith("matmul") for step in program.dispatches)
+        return max(submit, slowness * products * seconds[program.arena.variants["exact"]])
 
     for module in trials, measuring:
         monkeypatch.setattr(module, "seconds_per_run", clock)
@@ -97,7 +98,7 @@ async def test_the_first_variant_is_not_timed_at_an_idle_clock(monkeypatch):
     monkeypatch.setattr(tuner, "candidates", lambda _: ["wide", "tile"])
     await pretend(monkeypatch, is_software=False, vendor="nvidia")
     state = await tablm.lab.tune(measure="exact")
-    assert [trial["seconds"] for trial in state["trials"]] == [1.0, 1.2]
+    assert {each["variant"]: each["seconds"] for each in state["trials"]} == pytest.approx(seconds)
 
 
 @fresh

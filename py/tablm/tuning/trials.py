@@ -1,7 +1,8 @@
 """Trying variants on one job: their answers against NumPy's first, and only then their speed."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tablm import gpu, ops
 from tablm.errors import GPUError, UnsupportedError
 from tablm.ops import Tensor, matvec, variants
+from tablm.tasks import together
 from tablm.tuning.measuring import random_tensor, seconds_per_run, warm_up
 
 CHECKED = 24  # rows of x, and rows of w
@@ -19,6 +21,7 @@ LEAST_BITS = {"quantized": 8, "dense": 16, "exact": 32}
 # Rows of x, outputs and inputs. Decoding gets enough matrices that a cache does not hold them all.
 TIMED = {"matvec": [(1, 6144, 1536), (1, 1536, 6144)] * 5, "other": [(512, 3072, 1536)]}
 SMALL = {"matvec": [(1, 72, 256)], "other": [(40, 72, 256)]}
+LEAST_SUBMIT_SECONDS = 2e-3  # a submit costs up to 0.1 ms, as much as a large GPU needs for these
 
 
 @dataclass
@@ -51,11 +54,12 @@ async def attempt(
     job: str, entrants: Sequence[str], device: gpu.Device, *, timed: bool
 ) -> list[Trial]:
     """All are compiled before any is timed, so that the GPU does not rest between them."""
-    trials = [Trial(job, variant, obstacle(job, variant, device)) for variant in entrants]
+    trials = [Trial(job, variant) for variant in entrants]
     shapes = TIMED if timed and not device.is_software else SMALL
     dtype = "Q4_K" if job in ("matvec", "quantized") else "F32"
     with contextlib.ExitStack() as stack:
-        shared = stack.enter_context(gpu.Arena(device))
+        # One for each variant, since a fault spoils a whole arena.
+        shared, *arenas = (stack.enter_context(gpu.Arena(device)) for _ in range(1 + len(trials)))
         pairs = [
             (random_tensor(shared, (m, k)), random_tensor(shared, (n, k), dtype))
             for m, n, k in shapes.get(job, shapes["other"])
@@ -63,38 +67,39 @@ async def attempt(
         x, w = pairs[-1]
         rows, columns = (np.linspace(0, t.rows - 1, CHECKED, dtype=np.uint32) for t in (x, w))
         expected = await _rows_of(x, rows, shared) @ (await _rows_of(w, columns, shared)).T
-        sound: list[tuple[Trial, gpu.Program]] = []
-        for trial in (trial for trial in trials if not trial.problem):
-            arena = stack.enter_context(gpu.Arena(device))  # a fault spoils a whole arena
-            arena.variants = {job: trial.variant}
-            with _noting_failure(trial, device):
+
+        async def checked(trial: Trial, arena: gpu.Arena) -> gpu.Program | None:
+            arena.variants, name = {job: trial.variant}, f"The variant {trial.variant!r}"
+            try:
                 with gpu.Trace(arena, exact=job == "exact") as trace:
                     results = [ops.matmul(*pair) for pair in pairs]
                 program = await gpu.Program.build(trace, results)
                 program.run()
                 found = (await arena.read(results[-1]))[np.ix_(rows, columns)]
-                error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-                if error < GATES.get(job, GATES["other"]):
-                    sound.append((trial, program))
-                else:
-                    trial.problem = (
-                        f"The variant {trial.variant!r} gave a wrong answer, off by {error:.0e}."
-                    )
+            except GPUError as failure:
+                if device.lost:
+                    raise
+                trial.problem = f"{name} failed: {failure!s:.300}"
+                return None
+            error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+            if error < GATES.get(job, GATES["other"]):
+                return program
+            trial.problem = f"{name} gave a wrong answer, off by {error:.0e}."
+            return None
+
+        programs = await together(*map(checked, trials, arenas))
+        sound = [(trial, each) for trial, each in zip(trials, programs, strict=True) if each]
         if timed and sound:
             await warm_up(sound[0][1])
             for trial, program in sound:
-                trial.seconds = await seconds_per_run(program, 0.04)
+                trial.seconds = await _seconds(program)
     return trials
 
 
-@contextlib.contextmanager
-def _noting_failure(trial: Trial, device: gpu.Device) -> Iterator[None]:
-    try:
-        yield
-    except GPUError as failure:
-        if device.lost:
-            raise
-        trial.problem = f"The variant {trial.variant!r} failed: {failure!s:.300}"
+async def _seconds(program: gpu.Program) -> float:
+    repeats = math.ceil(LEAST_SUBMIT_SECONDS / await seconds_per_run(program, 0.01))
+    repeated = await gpu.Program.link([*program.dispatches] * repeats, program.arena)
+    return await seconds_per_run(repeated, 0.04, len(repeated.dispatches)) / repeats
 
 
 async def _rows_of(matrix: Tensor, rows: np.ndarray, arena: gpu.Arena) -> np.ndarray:
