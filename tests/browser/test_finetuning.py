@@ -9,7 +9,7 @@ import pytest
 
 import tablm
 from tablm.formats import exports
-from tablm.training.lora import trainer
+from tablm.training.lora import finetuning, trainer
 from tests.browser.runs import delete_all_runs, downloaded, picked, read, state_bytes
 from tests.browser.support import error, golden, shared_model
 from tests.oracles import adapter_cases as cases
@@ -136,6 +136,12 @@ async def test_a_version_1_fine_tuning_run_opens(models, adapters):
     assert (run.step, len(run.data.examples), run.config.targets) == (2, 2, ("attn_k",))
     assert (await run.train(1))[0] < run.history[1].loss < run.history[0].loss
     await delete_all_runs()
+
+
+async def test_a_quantized_base_keeps_the_digest_that_saved_runs_hold(models):
+    """It is taken from the GPU, so a new way to repack a type would strand those runs."""
+    found = await finetuning._identity(await shared_model(models, "llama-mix"))
+    assert found["digest"] == "25460f802b9e8f99f82afa647c5becf4e14d06a79e033babc6595998eada35a2"
 
 
 async def test_long_examples_are_reported_and_never_cut(models):

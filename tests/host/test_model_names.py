@@ -51,6 +51,12 @@ def test_addresses(text, address):
     assert hub.parse(hub.cleaned(text)) == address
 
 
+def test_the_page_of_a_dataset_file_stands_for_the_file():
+    file = "https://huggingface.co/datasets/a/b.c/resolve/main/blob/my%20t.txt"
+    assert hub.resolve("hf.co/datasets/a/b.c/blob/main/blob/my%20t.txt") == file
+    assert hub.resolve(file) == file
+
+
 def test_only_the_hub_gets_a_token():
     assert hub.owns(Address("a/b").url("m.gguf"))
     for host in ("huggingface.co.example.com", "huggingface.co@example.com", "cdn.huggingface.co"):

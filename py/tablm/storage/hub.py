@@ -78,6 +78,8 @@ def parse(text: str) -> Address | None:
 
 def resolve(name: str) -> str:
     """The URL of a short name or of a file's page. Anything else is a URL already."""
+    if page := re.fullmatch(rf"{_HOSTS}/(datasets/[\w.-]+/[\w.-]+)/blob/(.+)", name, re.I | re.A):
+        return f"{HUB}/{page[1]}/resolve/{page[2]}"
     address = parse(name)
     return address.url(address.file) if address and address.file else name
 

@@ -4,12 +4,11 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urljoin
 
 from tablm import browser
 from tablm.browser import JsValue
 from tablm.errors import SourceError, UsageError
-from tablm.storage import hub
+from tablm.storage import http, hub
 from tablm.storage.remote import open_source
 from tablm.storage.sources import Source
 from tablm.text.tokenizer import check_text
@@ -71,11 +70,9 @@ async def open_origin(source: object) -> Origin:
         raise UsageError(f"{url[:40]!r}... is no URL. To train on a string, pass it as text=.")
     if shipped := _SHIPPED.get(name := url.lower()):
         return Origin(name, BytesSource(shipped.read_bytes(), shipped.name), name)
+    absolute = http.absolute(hub.resolve(hub.cleaned(url)))
     try:
-        absolute = urljoin(browser.scope().location.href, url)
         file = await open_source(absolute)
-    except ValueError as error:
-        raise UsageError(f"{url!r:.80} is no URL ({error}).") from None
     except SourceError as error:  # its advice lists the short names of models
         advice = str(error).replace(", ".join(hub.SHORT_NAMES), ", ".join(_SHIPPED))
         raise SourceError(advice) from None
