@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -159,3 +160,25 @@ async def test_many_tokens_and_loads_leave_buffers_proxies_and_heap_flat(speck):
     assert (buffers, _heap_bytes()) == (0, heap)
     assert proxies < 10
     assert objects < 200
+
+
+async def test_what_was_let_go_of_is_gone_before_more_is_loaded(speck):
+    async def used_tokenizer():
+        model = await tablm.load(speck)
+        await model.generate([1], max_tokens=2)
+        model.close()
+        return weakref.ref(model.tokenizer)
+
+    async def used_dataset():
+        data = await tablm.dataset(text="Call me Ishmael. " * 99, vocab_size=257)
+        data.itself = data  # as when a traceback holds it
+        return weakref.ref(data)
+
+    gc.disable()
+    try:
+        for use in used_tokenizer, used_dataset:
+            first = await use()
+            await use()
+            assert first() is None
+    finally:
+        gc.enable()

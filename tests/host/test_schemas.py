@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import weakref
 from dataclasses import dataclass, field
 from typing import Literal, NotRequired, TypedDict
 
@@ -120,6 +121,14 @@ def test_types_and_choices_come_back_as_objects(guides):
     assert target_of(Tree).parse(text) == Tree(None, [Tree({"mood": "up", "tag": (True, 1.0)})])
     choices = random.Random(0)
     assert {walk(guides, ["no", "not now", 3], choices) for _ in range(60)} == {"no", "not now", 3}
+
+
+def test_guides_go_without_the_garbage_collector(guides):
+    """They hold the tokenizer, which is 85 MB for Gemma."""
+    dropped = Guides(guides.tokenizer)
+    walk(dropped, NULL, random.Random(0))
+    held, dropped = weakref.ref(dropped), None
+    assert held() is None
 
 
 def test_a_warm_schema_computes_no_mask(guides):

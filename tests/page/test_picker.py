@@ -139,10 +139,11 @@ def test_unload_frees_a_model_unless_it_has_a_second_name(talking):
 
 def test_a_model_replaced_in_python_is_freed_once_nothing_holds_it(talking, tiny):
     app = talking
+    app.run(f"other = await tablm.load({tiny!r})")
     app.run("import gc; gc.collect(); gc.disable()")  # so that a cycle left by a reply would show
     app.ask("Again")
     app.run("arena = model._runner.arena; held = model.chat()")
-    app.run(f"model = await tablm.load({tiny!r})")
+    app.run("model = other; del other")
     assert app.run("arena.closed") == "False"
     assert app.run("del held; freed = arena.closed; gc.enable(); freed") == "True"
 

@@ -1,5 +1,6 @@
 """`tablm.load` and `tablm.estimate`."""
 
+import gc
 import math
 import time
 import warnings
@@ -77,6 +78,9 @@ async def load(
     """
     options = _Options(context, precision, quantize, low_memory, memory_limit, progress)
     start, may_retry = time.perf_counter(), True
+    # An awaited JavaScript error leaves a cycle that holds its callers, and so earlier models.
+    # Python collects by the count of objects, not by their size, and its heap never shrinks.
+    gc.collect()
     await gpu.device()
     while True:
         files = await locate(source, token, cache=cache)

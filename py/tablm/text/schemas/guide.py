@@ -19,25 +19,11 @@ KEPT_MASKS = 1024  # of all grammars together: 32 MiB with Gemma's tokens
 MOST_STATES = 20_000  # a grammar that has grown past this starts afresh with the next request
 
 
-class Guides:
-    """One tokenizer's grammars and masks, kept between requests."""
+class _Masker:
+    """Apart from `Guides`, whose cache would otherwise form a cycle that holds the tokenizer."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self._automata: dict[str, Automaton] = {}
-        self.mask = functools.lru_cache(KEPT_MASKS)(self._mask)
-
-    def start(self, target: Target) -> "Guide":
-        if not self.tokenizer.stop_ids:
-            raise UnsupportedError("A schema needs an end token, and this tokenizer has none.")
-        automaton = self._automata.pop(target.key, None)
-        if not automaton or len(automaton) > MOST_STATES:
-            try:
-                automaton = Automaton(target.rule())
-            except RecursionError:
-                raise UsageError("The schema is nested too deeply.") from None
-        self._automata = dict([*self._automata.items(), (target.key, automaton)][-KEPT_GRAMMARS:])
-        return Guide(self, automaton)
 
     @functools.cached_property
     def _spellings(self) -> tuple[NDArray[np.uint8], NDArray[np.intp], NDArray[np.intp]]:
@@ -52,7 +38,7 @@ class Guides:
         ends = np.cumsum(lengths := np.array(list(map(len, spellings)), np.intp))
         return np.frombuffer(b"".join(spellings), np.uint8), ends - lengths, ends
 
-    def _mask(self, automaton: Automaton, state: int, extra: frozenset[int]) -> Mask:
+    def mask(self, automaton: Automaton, state: int, extra: frozenset[int]) -> Mask:
         """All tokens walk the automaton together, a byte at a time, and most soon drop out."""
         data, starts, ends = self._spellings
         allowed, tokens = np.zeros(len(starts), bool), np.flatnonzero(ends > starts)
@@ -68,6 +54,27 @@ class Guides:
         if not allowed.any():
             raise UnsupportedError("No token of this model can go on with the schema.")
         return np.packbits(allowed, bitorder="little")
+
+
+class Guides:
+    """One tokenizer's grammars and masks, kept between requests."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
+        self._automata: dict[str, Automaton] = {}
+        self.mask = functools.lru_cache(KEPT_MASKS)(_Masker(tokenizer).mask)
+
+    def start(self, target: Target) -> "Guide":
+        if not self.tokenizer.stop_ids:
+            raise UnsupportedError("A schema needs an end token, and this tokenizer has none.")
+        automaton = self._automata.pop(target.key, None)
+        if not automaton or len(automaton) > MOST_STATES:
+            try:
+                automaton = Automaton(target.rule())
+            except RecursionError:
+                raise UsageError("The schema is nested too deeply.") from None
+        self._automata = dict([*self._automata.items(), (target.key, automaton)][-KEPT_GRAMMARS:])
+        return Guide(self, automaton)
 
 
 class Guide:

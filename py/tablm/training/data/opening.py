@@ -1,5 +1,6 @@
 """`tablm.dataset`, and `reopen` for a run that is resumed."""
 
+import gc
 import hashlib
 from collections.abc import Iterable
 from typing import Any
@@ -131,6 +132,7 @@ async def _open(
     notes: Notes,
     progress: Progress | None,
 ) -> Dataset:
+    gc.collect()  # earlier corpora, for the reason that `tablm.load` gives
     files, pacer = [origin.file for origin in origins], Pacer(progress)
     corpus: Corpus
     if shards := await _as_shards(files):
