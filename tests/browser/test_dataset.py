@@ -91,6 +91,19 @@ async def test_a_lost_connection_is_reported_and_survived(files, monkeypatch):
     assert await sample(data) == await sample(await dataset(text=4 * TEXT, vocab_size=257))
 
 
+@pytest.fixture
+def hub_folder(tmp_path):
+    (folder := tmp_path / "datasets/a/b/resolve/main").mkdir(parents=True)
+    (folder / "book.txt").write_text(TEXT, "utf-8")
+    return tmp_path
+
+
+async def test_a_page_on_the_hub_gives_its_file(hub_folder, monkeypatch):
+    monkeypatch.setattr("tablm.storage.hub.HUB", hub_folder.rstrip("/"))
+    data = await dataset("hf.co/datasets/a/b/blob/main/book.txt", vocab_size=257)
+    assert data.fingerprint == (await dataset(text=TEXT, vocab_size=257)).fingerprint
+
+
 async def test_wrong_addresses_name_the_cause(files):
     with pytest.raises(SourceError, match=r"404 .*short name: moby-dick\.$"):
         await dataset("moby-duck")

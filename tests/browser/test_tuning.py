@@ -41,13 +41,13 @@ def set_clock(monkeypatch, **seconds):
     """Only two jobs' variants enter, to save compiling. Gives the list of those that were timed."""
     timed = []
 
-    async def clock(program):
-        (variant,) = program.arena.variants.values()
+    async def clock(_, arena):
+        (variant,) = arena.variants.values()
         timed.append(variant)
         return seconds.get(variant, 1.0)
 
     entrants = {"quantized": ["plain", "dot8"], "matvec": ["float"]}
-    monkeypatch.setattr(trials, "_seconds", clock)
+    monkeypatch.setattr(trials, "seconds_of_kernels", clock)
     monkeypatch.setattr(tuner, "candidates", lambda job: entrants.get(job, []))
     return timed
 
@@ -92,8 +92,7 @@ async def test_neither_an_idle_clock_nor_the_cost_of_a_submit_is_timed(monkeypat
         products = sum(step.kernel.startswith("matmul") for step in program.dispatches)
         return max(submit, slowness * products * seconds[program.arena.variants["exact"]])
 
-    for module in trials, measuring:
-        monkeypatch.setattr(module, "seconds_per_run", clock)
+    monkeypatch.setattr(measuring, "seconds_per_run", clock)
     monkeypatch.setattr(trials, "TIMED", trials.SMALL)
     monkeypatch.setattr(tuner, "candidates", lambda _: ["wide", "tile"])
     await pretend(monkeypatch, is_software=False, vendor="nvidia")

@@ -15,7 +15,7 @@ from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.lab.common import Progress, check_model, checked_progress, usual_sizes
 from tablm.lab.python_clock import PythonClock
 from tablm.lab.traffic import Traffic
-from tablm.tuning.measuring import seconds_per_run, warm_up
+from tablm.tuning.measuring import seconds_of_kernels, seconds_per_run, warm_up
 
 TIMESTAMP_SECONDS = 1.0  # browsers may round a timestamp to 0.1 ms, which many runs average out
 REPLY_TOKENS = 64
@@ -121,12 +121,8 @@ async def _by_timestamps(program: gpu.Program) -> dict[str, float]:
 
 
 async def _by_replay(program: gpu.Program) -> dict[str, float]:
-    seconds = {}
-    for kernel, steps in _by_kernel(program).items():
-        repeats = -(-32 // len(steps))  # so that the cost of a submit is spread thin
-        alone = await gpu.Program.link(steps * repeats, program.arena)
-        seconds[kernel] = await seconds_per_run(alone, 0.03) / repeats
-    return seconds
+    groups = _by_kernel(program).items()
+    return {kernel: await seconds_of_kernels(steps, program.arena) for kernel, steps in groups}
 
 
 def _describe(step: gpu.Dispatch) -> str:

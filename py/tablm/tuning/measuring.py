@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tablm.ops import Tensor
 
 PATTERN_BYTES = 4 * 1_000_003  # a prime number of words, so that no two rows are alike
 WARM_UP_SECONDS = 0.5  # an idle H100 is 3.5 times slower for its first 0.4 s of work
+LEAST_SUBMIT_SECONDS = 2e-3  # a submit costs up to 0.1 ms, more than many kernels take
 
 
 def random_tensor(arena: gpu.Arena, shape: tuple[int, ...], dtype: str = "F32") -> Tensor:
@@ -52,3 +54,11 @@ async def seconds_per_run(
         runs = math.ceil(runs * min(1.3 * at_least / seconds, 100))
         if (seconds := await elapsed(runs)) >= at_least:
             return seconds / runs
+
+
+async def seconds_of_kernels(dispatches: Sequence[gpu.Dispatch], arena: gpu.Arena) -> float:
+    """Of one pass through them. They repeat within a submit, so that its cost is spread thin."""
+    once = await gpu.Program.link(dispatches, arena)
+    repeats = math.ceil(LEAST_SUBMIT_SECONDS / await seconds_per_run(once, 0.01))
+    repeated = await gpu.Program.link([*dispatches] * repeats, arena)
+    return await seconds_per_run(repeated, 0.04, len(repeated.dispatches)) / repeats

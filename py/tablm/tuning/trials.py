@@ -1,7 +1,6 @@
 """Trying variants on one job: their answers against NumPy's first, and only then their speed."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from tablm import gpu, ops
 from tablm.errors import GPUError, UnsupportedError
 from tablm.ops import Tensor, matvec, variants
 from tablm.tasks import together
-from tablm.tuning.measuring import random_tensor, seconds_per_run, warm_up
+from tablm.tuning.measuring import random_tensor, seconds_of_kernels, warm_up
 
 CHECKED = 24  # rows of x, and rows of w
 # Rounding to bytes costs under 1e-2, and a wrong kernel is off by far more.
@@ -21,7 +20,6 @@ LEAST_BITS = {"quantized": 8, "dense": 16, "exact": 32}
 # Rows of x, outputs and inputs. Decoding gets enough matrices that a cache does not hold them all.
 TIMED = {"matvec": [(1, 6144, 1536), (1, 1536, 6144)] * 5, "other": [(512, 3072, 1536)]}
 SMALL = {"matvec": [(1, 72, 256)], "other": [(40, 72, 256)]}
-LEAST_SUBMIT_SECONDS = 2e-3  # a submit costs up to 0.1 ms, as much as a large GPU needs for these
 
 
 @dataclass
@@ -92,14 +90,8 @@ async def attempt(
         if timed and sound:
             await warm_up(sound[0][1])
             for trial, program in sound:
-                trial.seconds = await _seconds(program)
+                trial.seconds = await seconds_of_kernels(program.dispatches, program.arena)
     return trials
-
-
-async def _seconds(program: gpu.Program) -> float:
-    repeats = math.ceil(LEAST_SUBMIT_SECONDS / await seconds_per_run(program, 0.01))
-    repeated = await gpu.Program.link([*program.dispatches] * repeats, program.arena)
-    return await seconds_per_run(repeated, 0.04, len(repeated.dispatches)) / repeats
 
 
 async def _rows_of(matrix: Tensor, rows: np.ndarray, arena: gpu.Arena) -> np.ndarray:

@@ -92,7 +92,7 @@ class Tuner:
                 if can_run(job, variant, self.device)
                 and (variant != "plain" or self.device.is_software)
             ]
-            timed += await attempt(job, entrants, self.device, timed=True) if entrants else []
+            timed += await attempt(job, entrants, self.device, timed=True)
         self.trials = [trial for trial in self.trials if trial.job not in jobs] + timed
         self._checks |= {(trial.job, trial.variant): trial for trial in self.trials}
         await self._save()
