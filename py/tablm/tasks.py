@@ -13,6 +13,8 @@ async def together(*jobs: Coroutine[Any, Any, Any]) -> list[Any]:
     """Like `asyncio.gather`, but the first failure ends the rest. Unlike a task group, it raises
     that failure itself, so that `except tablm.Error` catches it.
     """
+    if len(jobs) == 1:  # a task costs a turn of the event loop
+        return [await jobs[0]]
     tasks = [asyncio.ensure_future(job) for job in jobs]
     try:
         return await asyncio.gather(*tasks)

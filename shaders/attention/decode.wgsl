@@ -3,7 +3,6 @@
 // of `heads` heads, which share their reads. Grid z deals out the keys further, for merge.wgsl.
 enable subgroups;
 {% from "common/team.wgsl" import numbering, reduction %}
-{% from "attention/table.wgsl" import place %}
 {% set quads = head_size // 4 %}
 {% set own, threads = quads // lanes, lanes * teams * heads %}
 {% include "attention/span.wgsl" %}
@@ -40,7 +39,7 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   var total = 0.0;
   for (var start = first; start <= last; start += {{ splits * 4 * teams }}u) {
     let keys = start + 4u * team + vec4u(0u, 1u, 2u, 3u);
-    let slots = {{ place(k, ring, positions, "row", "min(keys, vec4u(last))") }};
+    let slots = places_of(row, min(keys, vec4u(last)));
     var dots = vec4f();
     {% for i in range(own) %}
     let values{{ i }} = mat4x4f({% for j in range(4) %}v(slots[{{ j }}], column + {{ i * lanes }}u), {% endfor %});

@@ -7,7 +7,7 @@
 {% set tile = 4 * team // lanes %}
 {% set own_keys, own_quads = ceil_div(tile, team), ceil_div(quads, team) %}
 {% set line = threads + blocks %}
-{% from "attention/table.wgsl" import place, sequence_of %}
+{% from "attention/table.wgsl" import sequence_of %}
 {% include "attention/span.wgsl" %}
 
 const HIDDEN = vec4f(-1e30);
@@ -26,7 +26,7 @@ fn main(
   let start = group.y / {{ groups }}u * {{ together }}u;
   let own = start + group.y % {{ groups }}u * {{ 4 * blocks }}u;
   let last = min(own + {{ 4 * blocks - 1 }}u, start + {{ together - 1 }}u);
-  {% if apart or ring == k.rows %}
+  {% if apart or (ring == k.rows and pages is undefined) %}
   attend(group, thread, own, last);
   {% else %}
   // Each sequence has its own keys. Nearly always, there is only one in a workgroup.
@@ -41,7 +41,7 @@ fn main(
   {% endif %}
 }
 
-// For queries whose keys lie in one ring. A later row's keys neither start nor end earlier.
+// For queries of one sequence. A later row's keys neither start nor end earlier.
 fn attend(group: vec3u, thread: u32, first_query: u32, last_query: u32) {
   let block = thread % {{ blocks }}u;
   let column = thread / {{ blocks }}u; // its place in the block's team
@@ -64,7 +64,7 @@ fn attend(group: vec3u, thread: u32, first_query: u32, last_query: u32) {
   for (var start = first; start <= last; start += {{ splits * tile }}u) {
     // Scores: `lanes` threads share four keys. Keys past the last repeat it, and are hidden below.
     let four_keys = min(start + column / {{ lanes }}u * 4u + vec4u(0u, 1u, 2u, 3u), vec4u(last));
-    let slots = {{ place(k, ring, positions, "first_row", "four_keys") }};
+    let slots = places_of(first_row, four_keys);
     var dots = mat4x4f();
     for (var turn = 0u; turn < {{ ceil_div(quads, lanes) }}u; turn++) {
       let quad = turn * {{ lanes }}u + column % {{ lanes }}u;
@@ -118,7 +118,7 @@ fn attend(group: vec3u, thread: u32, first_query: u32, last_query: u32) {
     for (var first_j = 0u; first_j < {{ tile }}u; first_j += {{ unrolled }}u) {
       if (column >= {{ quads }}u || start + first_j > last) { break; }
       {% for j in range(unrolled) %}
-      let slot{{ j }} = {{ place(v, ring, positions, "first_row", "min(start + first_j + %du, last)" % j) }};
+      let slot{{ j }} = place_of(first_row, min(start + first_j + {{ j }}u, last));
       {% for i in range(own_quads) %}
       let value{{ j }}_{{ i }} = v(slot{{ j }}, key_start + min({{ i * team }}u + column, {{ quads - 1 }}u));
       {% endfor %}

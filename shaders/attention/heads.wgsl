@@ -27,7 +27,7 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
     let other = {{ part.x.name }}(row, start + partner){{ " * %s(0u, partner)" % part.weight.name if part.weight is defined }};
     value = turned_{{ part.y.name }}(value, other, quad, {{ part.positions.name }}[row]);
     {% endif %}
-    let y_row = {{ place(part.y, part.ring, part.positions, "row", slot_of(part.positions, "row")) if part.appends else "row" }};
+    let y_row = {{ place(part.y, part.ring, part.pages, part.positions, "row", slot_of(part.positions, "row")) if part.appends else "row" }};
     {% if part.eps is defined %}
     value *= inverseSqrt(head_sum(dot(stored, stored), quad) / {{ 4 * threads }}.0 + {{ part.eps }});
     {% endif %}

@@ -1,7 +1,6 @@
 // y = softmax(scale · q·kᵀ) · v over a cache, with a running maximum in place of a table of scores.
 // One thread takes one query. With no barrier, it suits a GPU made of software.
 {% set quads = head_size // 4 %}
-{% from "attention/table.wgsl" import place %}
 {% include "attention/span.wgsl" %}
 
 @compute @workgroup_size({{ threads }})
@@ -16,7 +15,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
   var mixed: array<vec4f, {{ quads }}>;
   let last = last_key(row);
   for (var key = first_key(row); key <= last; key++) {
-    let slot = {{ place(k, ring, positions, "row", "key") }};
+    let slot = place_of(row, key);
     var products = vec4f();
     for (var quad = 0u; quad < {{ quads }}u; quad++) {
       products += q(row, own + quad) * k(slot, shared_head + quad);

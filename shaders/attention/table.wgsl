@@ -6,7 +6,12 @@
 {% macro slot_of(table, row) %}{{ entry(table, 2 if table.rows > 2 else 0, row) }}{% endmacro %}
 {% macro is_live(table, row) %}{{ row ~ " < " ~ entry(table, 5, "0u") if table.rows > 2 and table.width > 1 else "true" }}{% endmacro %}
 
-{# Where `slot` of the sequence of `row` lies in a cache that has a ring for each sequence. #}
-{% macro place(cache, ring, table, row, slot) -%}
-{{ "%s * %du + " % (sequence_of(table, row), ring) if ring < cache.rows }}{{ slot }} % {{ ring }}u
+{# The row of the cache that holds `slot` of the sequence of `row`. With `pages`, that table says
+   where each `ring` slots of a sequence lie. Without, each sequence has one ring of its own. #}
+{% macro place(cache, ring, pages, table, row, slot) -%}
+{% if pages is defined -%}
+{{ pages.name }}[{{ sequence_of(table, row) }} * {{ pages.width }}u + ({{ slot }}) / {{ ring }}u] * {{ ring }}u + ({{ slot }}) % {{ ring }}u
+{%- else -%}
+{{ "%s * %du + " % (sequence_of(table, row), ring) if ring < cache.rows }}({{ slot }}) % {{ ring }}u
+{%- endif %}
 {%- endmacro %}

@@ -4,6 +4,7 @@
      numbers     x(row, quad) -> vec4f, with zeros past the width; store_x(row, quad, value)
      quantized   w(row, run) -> Run
      BITS        x(row, word) -> vec4u; store_x(row, word, bits)
+     KV8         x(row, quad) -> vec4f; store_x_bytes(row, quad, word); store_x_scales(row, pair, word)
      U32         a plain array
 #}
 {% macro store(b) %}
@@ -91,6 +92,20 @@ fn store_{{ b.name }}(row: u32, word: u32, bits: vec4u) { {{ b.name }}_data[{{ i
 {% endif %}
 {% endmacro %}
 
+{% macro kv8(b) %}
+{% set start = "row * %du" % (b.stride // 4) %}
+array<u32>;
+fn {{ b.name }}(row: u32, quad: u32) -> vec4f {
+  let scales = {{ b.name }}_data[{{ start }} + {{ b.quads }}u + quad / 16u];
+  let bytes = vec4i(bitcast<i32>({{ b.name }}_data[{{ start }} + quad])) << vec4u(24u, 16u, 8u, 0u);
+  return vec4f(bytes >> vec4u(24u)) * half_value(scales >> (quad / 8u % 2u * 16u));
+}
+{% if b.writable %}
+fn store_{{ b.name }}_bytes(row: u32, quad: u32, word: u32) { {{ b.name }}_data[{{ start }} + quad] = word; }
+fn store_{{ b.name }}_scales(row: u32, pair: u32, word: u32) { {{ b.name }}_data[{{ start }} + {{ b.quads }}u + pair] = word; }
+{% endif %}
+{% endmacro %}
+
 {# One quad, which a thread stores and then reads back. #}
 {% for b in bindings if b.space == "private" %}
 var<private> {{ b.name }}_data: vec4f;
@@ -116,6 +131,8 @@ fn store_{{ b.name }}(row: u32, quad: u32, value: {{ type }}) { {{ b.name }}_dat
 const_assert {{ b.start }} == 0;
 {% elif b.dtype == "BITS" %}
   {{ b.name }}_data: {{ bits(b) }}
+{% elif b.dtype == "KV8" %}
+  {{ b.name }}_data: {{ kv8(b) }}
 {% else %}
 {% import "quant/" ~ b.dtype ~ ".wgsl" as type %}
   {{ b.name }}_data: {{ quantized(b, type) if b.layout.quantized else dense(b, type) }}
@@ -130,6 +147,6 @@ const_assert {{ b.start }} == 0;
 {% include "elementwise/functions.wgsl" %}
 {% endif %}
 
-{% if bindings | selectattr("writable") | selectattr("dtype", "eq", "F16") | list %}
+{% if bindings | selectattr("writable") | selectattr("dtype", "in", ["F16", "KV8"]) | list %}
 {% include "common/pack.wgsl" %}
 {% endif %}

@@ -1,6 +1,7 @@
 // y = x · wᵀ for a few rows of x: bound by reading w. A team of threads makes one quad of y, from
 // four rows of w. Each thread takes `share` of those rows, and `lanes` threads read along a row.
 // Several `parts` with one x take their turns along the grid, or if `chained` go to the same team.
+// Grid y takes x in parts of `x_rows`.
 {{ "enable subgroups;" if subgroup }}
 {% from "common/team.wgsl" import numbering, reduction %}
 {% from "matmul/pieces.wgsl" import piece_functions %}
@@ -18,7 +19,7 @@
 {% for part in parts %}
 {% set p = loop.index0 %}
 {{ piece_functions(p, x, part.w, share, runs) }}
-{% for row in range(x.rows) if not shares_sum %}
+{% for row in range(x_rows) if not shares_sum %}
 {{ reduction("team_sum%d_%d" % (p, row), "sum", threads, team, subgroup) }}
 {% endfor %}
 {% endfor %}
@@ -38,10 +39,10 @@
     {% endfor %}
     {{ "prepare(0u, group.x + group.z == 0u, thread); // while those loads travel" if prologue }}
     {% for p in together %}
-    {% for row in range(x.rows) %}
+    {% for row in range(x_rows) %}
     var sums{{ p }}_{{ row }} = vec4f();
     {% for turn in range(early) %}
-    sums{{ p }}_{{ row }} += products{{ p }}(early{{ p }}_{{ turn }}, {{ row }}u, piece{{ turn }}){{ " * f32(lane < %du)" % (pieces - turn * lanes) if pieces < (turn + 1) * lanes }};
+    sums{{ p }}_{{ row }} += products{{ p }}(early{{ p }}_{{ turn }}, first_x + {{ row }}u, piece{{ turn }}){{ " * f32(lane < %du)" % (pieces - turn * lanes) if pieces < (turn + 1) * lanes }};
     {% endfor %}
     {% endfor %}
     {% endfor %}
@@ -50,18 +51,18 @@
       {{ "if (piece >= %du) { break; }" % pieces if pieces % lanes }}
       {% for p in together %}
       let fetched{{ p }} = fetch{{ p }}(rows, piece);
-      {% for row in range(x.rows) %}
-      sums{{ p }}_{{ row }} += products{{ p }}(fetched{{ p }}, {{ row }}u, piece);
+      {% for row in range(x_rows) %}
+      sums{{ p }}_{{ row }} += products{{ p }}(fetched{{ p }}, first_x + {{ row }}u, piece);
       {% endfor %}
       {% endfor %}
     }
-    {% for row in range(x.rows) %}
+    {% for row in range(x_rows) %}
     {% for p in together %}
     sums{{ p }}_{{ row }} = team_sum{{ "%d_%d" % (p, row) if not shares_sum }}(in_place(sums{{ p }}_{{ row }}, first_row), thread);
     {% endfor %}
     if (thread % {{ team }}u == {{ row % team }}u && quad < {{ ceil_div(w.rows, 4) }}u) {
       {% for p in together %}
-      store_{{ parts[p].y.name }}({{ row }}u, {{ parts[p].first_quad }}u + quad, sums{{ p }}_{{ row }});
+      store_{{ parts[p].y.name }}(first_x + {{ row }}u, {{ parts[p].first_quad }}u + quad, sums{{ p }}_{{ row }});
       {% endfor %}
     }
     {% endfor %}
@@ -77,6 +78,7 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   let thread = thread_of(ids);
   let lane = thread % {{ lanes }}u;
   let first_row = thread / {{ lanes }}u % {{ 4 // share }}u * {{ share }}u;
+  let first_x = {{ "group.y * %du" % x_rows if x.rows > x_rows else "0u" }};
   let index = group.z * {{ groups_across }}u + group.x;
 {% if chained or parts | length == 1 %}
   let quad = index * {{ teams }}u + thread / {{ team }}u;

@@ -1,6 +1,15 @@
 // What both samplers know of a score: its rank, its odds and its luck.
 const ALL_MASS = 0x1p31f; // probabilities are summed as integers, in any order, with one result
 
+var<private> temperature: f32;
+var<private> streams: vec2u; // of noise
+
+fn begin(own_row: u32, own: Settings) {
+  row = own_row;
+  temperature = own.temperature;
+  streams = vec2u(mix_bits(mix_bits(own.seed.x + 0x9e3779b9u) ^ positions[row]), mix_bits(own.seed.y));
+}
+
 // An integer that sorts as the score does, and the way back.
 fn to_key(score: f32) -> u32 {
   let bits = bitcast<u32>(score);
@@ -12,7 +21,7 @@ fn from_key(key: u32) -> f32 {
 }
 
 fn odds(score: f32, top: f32) -> f32 {
-  return exp((score - top) / settings_of(row).temperature);
+  return exp((score - top) / temperature);
 }
 
 fn mix_bits(value: u32) -> u32 {
@@ -23,9 +32,26 @@ fn mix_bits(value: u32) -> u32 {
 
 // Noise from the seed, the position and the token alone, so a run never depends on what ran before.
 fn gumbel(token: u32) -> f32 {
-  let stream = mix_bits(mix_bits(settings_of(row).seed.x + 0x9e3779b9u) ^ positions[row]);
-  let bits = mix_bits(mix_bits(mix_bits(token + 0x85ebca6bu) ^ stream) + mix_bits(settings_of(row).seed.y));
+  let bits = mix_bits(mix_bits(mix_bits(token + 0x85ebca6bu) ^ streams.x) + streams.y);
   let u = min((f32(bits) + 0.5) * 0x1p-32f, 0.9999999);
   // The winners have a small u, where log(1 − u) has lost its digits.
   return -log(select(-log(1.0 - u), u * (1.0 + u * (0.5 + u / 3.0)), u < 0.02));
+}
+
+// Reports the token, leaves it for the next step, and counts it against itself.
+// A seat's `seen` has a bit for each token of the prompt or the reply, and then one for the reply's.
+fn keep(token: u32, top: f32, own: Settings) {
+  let seat = seat_of(row);
+  report[row] = select(token, {{ no_token }}u, top >= BROKEN);
+  cursors[seat * {{ cursors.width }}u] = token;
+  let word = seat * {{ seen.width }}u + token / 32u;
+  let bit = 1u << (token % 32u);
+  if (own.is_shifted) {
+    let is_new = (seen[word + {{ seen.width // 2 }}u] & bit) == 0u;
+    var four = shifts(seat, token / 4u);
+    four[token % 4u] -= select(own.frequency, own.frequency + own.presence, is_new);
+    store_shifts(seat, token / 4u, four);
+  }
+  seen[word] |= bit;
+  seen[word + {{ seen.width // 2 }}u] |= bit;
 }

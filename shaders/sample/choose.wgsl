@@ -93,8 +93,8 @@ fn main(
   @builtin(workgroup_id) id: vec3u,
   @builtin(local_invocation_index) thread: u32,
 ) {
-  row = id.y;
   let own = settings_of(id.y); // unlike `row`, known to be the same for all threads
+  begin(id.y, own);
   var four_bests = vec4f(LOWEST);
   for (var group = thread; group < GROUPS; group += 256u) {
     four_bests = max(four_bests, peaks(row, group));
@@ -142,8 +142,5 @@ fn main(
   {% endcall %}
   let won = luck == all_max(vec4f(luck), thread).x;
   let winner = u32(all_max(vec4f(select(0.0, f32(choice), won)), thread).x);
-  if (thread == 0u) {
-    tokens[row] = select(winner, {{ no_token }}u, top >= BROKEN);
-    seen[row * {{ seen.width }}u + winner / 32u] |= 1u << (winner % 32u);
-  }
+  if (thread == 0u) { keep(winner, top, own); }
 }

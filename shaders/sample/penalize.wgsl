@@ -1,25 +1,34 @@
-// scores = logits, made smaller for the tokens whose bit is set in `seen`, and the lowest for those
-// whose bit is set in `barred`. One thread a group.
+// scores = logits, made smaller for the tokens whose bit is set in `seen`, plus `shifts`; and the
+// lowest for those whose bit is set in `barred`. One thread a group.
 {% include "sample/common.wgsl" %}
 
+fn are_set(word: u32, tokens: vec4u) -> vec4<bool> {
+  return ((vec4u(word) >> (tokens % 32u)) & vec4u(1u)) == vec4u(1u);
+}
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(global_invocation_id) id: vec3u) {
   if (id.x >= GROUPS) { return; }
   row = id.y;
-  let penalty = settings_of(row).penalty;
+  let own = settings_of(row);
+  let seat = seat_of(row);
   var peak = vec4f(LOWEST);
   for (var quad = id.x; quad < QUADS; quad += GROUPS) {
     let tokens = 4u * quad + vec4u(0u, 1u, 2u, 3u);
     let logit = logits(row, quad);
-    let repeated = ((vec4u(seen[row * {{ seen.width }}u + quad / 8u]) >> (tokens % 32u)) & vec4u(1u)) == vec4u(1u);
-    var score = select(logit, select(logit * penalty, logit / penalty, logit > vec4f()), repeated);
+    var score = logit;
+    var is_barred = tokens >= vec4u({{ logits.width }}u);
+    if (own.penalty != 1.0) {
+      let repeated = are_set(seen[seat * {{ seen.width }}u + quad / 8u], tokens);
+      score = select(logit, select(logit * own.penalty, logit / own.penalty, logit > vec4f()), repeated);
+    }
+    if (own.is_shifted) { score += shifts(seat, quad); }
+    if (own.is_guided) { is_barred |= are_set(barred[row * {{ barred.width }}u + quad / 8u], tokens); }
     score = select(score, logit, logit <= vec4f(LOWEST)); // one that is ruled out must not overflow
     // Comparing with NaN is unspecified, so look at the exponent's bits.
     let exponent = bitcast<vec4u>(logit) & vec4u(0x7f800000u);
     score = select(score, vec4f(BROKEN), exponent == vec4u(0x7f800000u));
-    let is_barred = ((vec4u(barred[row * {{ seen.width }}u + quad / 8u]) >> (tokens % 32u)) & vec4u(1u)) == vec4u(1u);
-    score = select(score, vec4f(LOWEST), is_barred | (tokens >= vec4u({{ logits.width }}u)));
+    score = select(score, vec4f(LOWEST), is_barred);
     store_scores(row, quad, score);
     peak = max(peak, score);
   }

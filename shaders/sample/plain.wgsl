@@ -39,8 +39,8 @@ fn raise_floor(old_floor: f32, wanted: u32, top: f32, unit: f32) -> f32 {
 
 @compute @workgroup_size(1)
 fn main(@builtin(workgroup_id) id: vec3u) {
-  row = id.y;
-  let own = settings_of(row);
+  let own = settings_of(id.y);
+  begin(id.y, own);
   var bests = vec4f(LOWEST);
   for (var group = 0u; group < GROUPS; group++) { bests = max(bests, peaks(row, group)); }
   let top = max(max(bests.x, bests.y), max(bests.z, bests.w));
@@ -72,6 +72,5 @@ fn main(@builtin(workgroup_id) id: vec3u) {
         }
       }
   {% endcall %}
-  tokens[row] = select(winner, {{ no_token }}u, top >= BROKEN);
-  seen[row * {{ seen.width }}u + winner / 32u] |= 1u << (winner % 32u);
+  keep(winner, top, own);
 }

@@ -4,39 +4,41 @@ tablm run tests/benchmarks/perplexity.py HuggingFaceTB/SmolLM2-135M-Instruct:Q8_
 """
 
 import gzip
+import statistics
 import sys
 
-import numpy as np
 from pyodide.http import pyfetch
 
 import tablm
-from tablm.generation import inspection
+from tablm.generation import scoring
 
 source, count = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 4096
 text = gzip.decompress(await (await pyfetch("corpus/moby-dick.txt.gz")).bytes()).decode()
 
 
 async def perplexity(model):
-    ids, losses = model.tokenizer.encode(text[50_000:][: 8 * count])[:count], []
-    for start in range(0, count, 512):
-        window = ids[start : start + 512]
-        logits = await model.logits(window[:-1])
-        logits -= logits.max(1, keepdims=True)
-        losses += [np.log(np.exp(logits).sum(1)) - logits[np.arange(len(logits)), window[1:]]]
-    return np.exp(np.concatenate(losses).mean(dtype=np.float64))
+    ids = model.tokenizer.encode(text[50_000:][: 8 * count])[:count]
+    model.engine.cache.forget()
+    windows = await model.perplexity([ids[start : start + 512] for start in range(0, count, 512)])
+    return statistics.geometric_mean(windows)
 
 
-inspection.FEW_LOGITS = 0
+async def compare(label, model):
+    found = await perplexity(model)
+    print(f"{label}: {found:.3f} ({found / exact - 1:+.2%})")
+    assert abs(found / exact - 1) < 0.005
+
+
 exact = await perplexity(await tablm.load(source, precision="exact", cache=False))
 print(f"exact: {exact:.3f}")
+await compare(
+    "a cache in Q8_0", await tablm.load(source, precision="exact", kv="Q8_0", cache=False)
+)
 model, jobs = await tablm.load(source, cache=False), (await tablm.lab.tune())["jobs"]
 for job, variant in ("quantized", "matrix-large"), ("quantized", "dot8"), ("matvec", "dot8-wide"):
     if not jobs[job]["obstacles"][variant]:
-        inspection.INSPECT_ROWS = (
-            8 if job == "matvec" else 64
-        )  # so few rows take the decode kernels
+        if job == "matvec":  # so few rows take the decode kernels
+            scoring.LOGIT_BYTES = 8 * 4 * model.tokenizer.vocab_size
         await tablm.lab.tune(model, pin={job: variant})
-        fast = await perplexity(model)
-        print(f"fast, {job} as {variant}: {fast:.3f} ({fast / exact - 1:+.2%})")
-        assert abs(fast / exact - 1) < 0.005
+        await compare(f"fast, {job} as {variant}", model)
 await tablm.lab.tune(reset=True)

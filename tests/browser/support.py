@@ -100,3 +100,7 @@ async def shared_model(folder, name, **options):
     if key not in _loaded:
         _loaded[key] = await tablm.load(f"{folder}{name}.gguf", **{"precision": "exact", **options})
     return _loaded[key]
+
+
+def last_seat(model):
+    return max(model.engine.cache.seats, key=lambda seat: seat.turn)

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from tablm import gpu, ops
+from tablm.ops import Tensor, table
 from tablm.ops.attention import Teams
-from tests.browser.support import error, normal, pretend, run
+from tablm.ops.prompt_attention import Matrices
+from tablm.ops.table import Span
+from tests.browser.support import build, error, normal, place, pretend, run
 
 pytestmark = pytest.mark.targets("core", "firefox")
 
@@ -97,3 +100,71 @@ async def test_sequences_in_one_batch_do_not_see_each_other(scale, monkeypatch):
     parts = zip(*(np.split(x, np.cumsum(lengths)[:-1]) for x in (q, k, v)), strict=True)
     expected = np.concatenate([reference(*part, scale) for part in parts])
     assert error(await run(attend, q, k, v, positions), expected) < 2e-5
+
+
+def as_q8_0(x):
+    blocks = x.reshape(-1, 32)
+    scales = np.abs(blocks).max(1, keepdims=True) / 127
+    return (np.rint(blocks / scales) * scales.astype(np.float16)).reshape(x.shape)
+
+
+STORED = {"F32": lambda x: x, "F16": lambda x: x.astype(np.float16), "KV8": as_q8_0}
+
+
+async def over_pages(kernel, spans, rows, size, window, dtype, variant):
+    """The error of one pass, after another has filled the spans' earlier slots in strewn pages."""
+    pages = np.random.default_rng(0).permutation(16 * len(spans)).reshape(-1, 16)
+    q = [normal(span.end - span.start, 4, size) for span in spans]
+    k, v = ([normal(span.end, 2, size, seed=seed) for span in spans] for seed in (1, 2))
+    for keys in k:  # the last scores are far larger, so that the earlier ones must fade
+        keys[-9:] *= 8
+    with gpu.Arena(await gpu.device()) as arena:
+        arena.variants = {"quantized": variant}
+        pools = [Tensor.growing(arena, (32, 2, size), dtype, pages.size) for _ in range(2)]
+        for pool in pools:  # slots that are not a sequence's must go unread
+            arena.write(pool, np.full(pool.storage.size, 0xFF, np.uint8))
+        kv = ops.KeyValues(*pools, window, True, apart=rows < 32, pages=await place(arena, pages))
+
+        def attend(positions, k, v, q=None):
+            ops.append(kv, k, v, positions)
+            return ops.attention(q, kv, positions, size**-0.5) if q else []
+
+        earlier = [Span(span.sequence, 0, span.start) for span in spans]
+        for own, count, more in (earlier, sum(s.end for s in earlier), []), (spans, rows, [q]):
+            parts = [[x[s.sequence][s.start : s.end] for s in own] for x in (k, v)] + more
+            inputs = [table.fill(own, count, cached=True).astype(int)]
+            inputs += [np.resize(np.concatenate(p), (count, *p[0].shape[1:])) for p in parts]
+            program, outputs = await build(arena, attend, *[await place(arena, x) for x in inputs])
+            program.run()
+        assert f"attention/{kernel}" in {step.kernel for step in program.dispatches}
+        triples = zip(q, map(STORED[dtype], k), map(STORED[dtype], v), strict=True)
+        expected = np.concatenate([reference(*each, size**-0.5, window) for each in triples])
+        return error((await arena.read(outputs[0]))[: len(expected)], expected)
+
+
+PROMPTS = [Span(0, 290, 333), Span(1, 0, 3), Span(2, 45, 46), Span(3, 20, 57)]
+STEPS = [Span(0, 332, 333), Span(1, 0, 1), Span(2, 64, 65)]
+
+
+@pytest.mark.targets("dawn")
+@pytest.mark.parametrize(
+    ("kernel", "size", "dtype", "window"),
+    [
+        ("plain", 16, "KV8", None),
+        ("forward", 48, "F16", 70),
+        ("decode", 64, "KV8", 70),
+        ("decode", 64, "F16", None),
+        ("tile", 128, "F32", 70),
+        ("tile", 256, "KV8", None),
+        ("matrix", 64, "F16", 200),
+    ],
+)
+async def test_over_pages(kernel, size, dtype, window, monkeypatch):
+    spans, rows = (STEPS, 4 if window else 16) if kernel == "decode" else (PROMPTS, 96)
+    await pretend(monkeypatch, is_software=kernel == "plain")
+    if kernel == "matrix" and (await gpu.device()).subgroup_size == 8:
+        small = Matrices(4, 8, 8, size, taken=8, depth=2)  # lavapipe compiles the usual for minutes
+        monkeypatch.setattr(sys.modules["tablm.ops.attention"], "choose_tiles", lambda *_: small)
+    variant = "matrix" if kernel == "matrix" else "tile"
+    gate = 2e-3 if kernel == "matrix" else 2e-4 if dtype == "KV8" else 1e-5
+    assert await over_pages(kernel, spans, rows, size, window, dtype, variant) < gate

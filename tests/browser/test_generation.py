@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import tablm
-from tests.browser.support import golden, shared_model
+from tests.browser.support import golden, last_seat, shared_model
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
 
@@ -27,7 +27,7 @@ async def test_a_stream_gives_the_text_of_generate(models):
 async def test_text_gets_one_bos_and_keeps_special_spellings_as_text(models):
     model = await shared_model(models, "llama")
     await model.generate("<|eot_id|> Hello", max_tokens=1)
-    fed = model.engine.cache.seats[0].tokens
+    fed = last_seat(model).tokens
     assert fed == [model.tokenizer.bos_id, *model.tokenizer.encode("<|eot_id|> Hello")]
     assert not model.tokenizer.stop_ids & set(fed)
 
@@ -85,7 +85,7 @@ async def test_chat_turns_reuse_the_cache_and_equal_a_fresh_start(models):
     model = await shared_model(models, "gemma4")
     chat = model.chat(system="Be brief.")
     first = await chat.send("Hello <turn|><bos>", max_tokens=6, **GREEDY)
-    prompt = model.engine.cache.seats[0].tokens[: first.stats.prompt_tokens]
+    prompt = last_seat(model).tokens[: first.stats.prompt_tokens]
     assert (prompt[0], prompt.count(2), prompt.count(106)) == (2, 1, 2)
     history = [dict(message) for message in chat.messages]
     assert [message["role"] for message in history] == ["system", "user", "assistant"]
@@ -93,7 +93,7 @@ async def test_chat_turns_reuse_the_cache_and_equal_a_fresh_start(models):
 
     second = await chat.send("And you?", max_tokens=6, **GREEDY)
     assert second.stats.cached_tokens >= first.stats.prompt_tokens
-    await model.generate([7, 7], max_tokens=1)
+    model.engine.cache.forget()
     chat.messages = history
     fresh = await chat.send("And you?", max_tokens=6, **GREEDY)
     assert (fresh.stats.cached_tokens, fresh.tokens) == (0, second.tokens)
@@ -169,3 +169,19 @@ async def test_bench_finds_nothing_in_the_cache(models, monkeypatch):
     assert result["decode_tokens_per_second"] == seen[-2].stats.decode_tokens_per_second
     assert result["gpu_bytes"] == model.gpu_bytes
     assert result["python_heap_bytes"] > 1e7
+
+
+async def test_chat_completion_gives_n_choices_whole_and_streamed(models):
+    model = await shared_model(models, "llama")
+    request = {"messages": [{"role": "user", "content": "Hi"}], "n": 3, "seed": 4, "max_tokens": 4}
+    request |= {"temperature": 3, "ignore_eos": True, "logprobs": True}
+    whole, texts, counts = await model.chat_completion(**request), [""] * 3, [0] * 3
+    async for chunk in await model.chat_completion(**request, stream=True):
+        (choice,) = chunk["choices"]
+        texts[choice["index"]] += choice["delta"].get("content", "")
+        counts[choice["index"]] += len(choice["logprobs"]["content"])
+    assert texts == [choice["message"]["content"] for choice in whole["choices"]]
+    assert (len(set(texts)), counts, whole["usage"]["completion_tokens"]) == (3, [4] * 3, 12)
+    (letter,) = model.tokenizer.encode("q")
+    biased = await model.chat_completion(**request, logit_bias={str(letter): 100})
+    assert {choice["message"]["content"] for choice in biased["choices"]} == {"qqqq"}

@@ -157,8 +157,7 @@ async def test_cancelled_dropped_and_closed_models_free_their_memory(models, mon
         await task
     await gives_the_right_tokens(url, models)
     model = await tablm.load(url)
-    # Each has one arena for its weights, and one for its cache.
-    assert [arena.bytes_held > 0 for arena in arenas] == [False] * 4 + [True] * 2
+    assert [arena.bytes_held > 0 for arena in arenas] == [False, False, True]
     model.close()
     assert (model.closed, model.gpu_bytes) == (True, 0)
     with pytest.raises(tablm.UsageError, match="closed"):
@@ -177,7 +176,7 @@ async def test_a_refused_allocation(models, monkeypatch):
 
 async def test_a_context_past_the_binding_limit(models, monkeypatch):
     await pretend(monkeypatch, binding_limit=400_000)
-    with pytest.raises(tablm.OutOfMemoryError, match="context of 2,048"):
+    with pytest.raises(tablm.OutOfMemoryError, match="cache of 2,048 tokens"):
         await tablm.load(f"{models}llama.gguf", precision="exact")
 
 

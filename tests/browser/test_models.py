@@ -191,8 +191,10 @@ async def test_prefill_runs_no_layer_that_writes_no_keys(models):
 
 async def test_sliding_layers_keep_a_window_and_survive_any_rewind(models):
     model, expected = await shared_model(models, "gemma4-long"), await golden(models, "gemma4-long")
-    slots = [state.kv.keys.rows for state in model.engine.cache.room.states.values()]
-    assert slots == [1024, model.engine.cache.capacity]
+    assert [len(state.pool) for state in model.engine.cache.room.states] == [
+        1024 // 32 + 2,
+        2048 // 32,
+    ]
     for length, reusable in (1301, None), (1000, True), (600, False):
         while expected["argmax_margin"][length - 1] < 0.05:
             length -= 1

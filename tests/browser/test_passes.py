@@ -41,7 +41,6 @@ async def test_a_prompt_shares_a_pass_with_two_decoding_sequences(
     await pretend(monkeypatch, is_software=software)
     model, (a, b, prompt) = await load(models, name), SEQUENCES
     async with model.alone() as engine:
-        await engine.cache.make_seats(3)
         begun = [Span(0, 0, 28), Span(1, 0, 19), Span(2, 0, 3)]
         await one_pass(engine, fill_cache, 64, begun, a[:28] + b[:19] + prompt[:3])
         # As wide as a prompt's pass, and then as narrow as a decode step, which has other kernels.
@@ -87,7 +86,7 @@ async def test_vectors_in_place_of_tokens_at_any_positions(models, expected, cac
 async def test_three_tokens_of_a_draft_are_taken_back_on_qwen35(models, expected):
     model, ids = await load(models, "qwen35"), SEQUENCES[0]
     async with model.alone() as engine:
-        (seat,) = engine.cache.seats
+        seat = engine.cache.seats[0]
         await one_pass(engine, fill_cache, 64, [Span(0, 0, 24)], ids[:24])
         engine.cache.commit(seat, 26)
         await one_pass(engine, logits, 8, [Span(0, 24, 29)], [*ids[24:26], 5, 6, 7])
@@ -104,10 +103,10 @@ async def test_padding_changes_nothing_in_the_cache(models, name):
             engine.cache.rewind(engine.cache.seats[0], [])
             engine.set_tokens([padding] * 64)
             await one_pass(engine, fill_cache, 64, [Span(0, 0, 5)], SEQUENCES[0][:5])
-            states, read = engine.cache.room.states.values(), engine.cache.room.arena.read
-            rings = [await read(each.kv.values) for each in states if hasattr(each, "kv")]
+            kept, read = engine.cache.room.kept.values(), engine.arena.read
+            pages = [await read(kv.values.row_range(0, 64)) for kv in kept if hasattr(kv, "keys")]
             after = await one_pass(engine, logits, 8, [Span(0, 5, 6)], [9])
-        assert all(ring[:5].all() and not ring[6:].any() for ring in rings)
+        assert pages and all(page[:5].all() and not page[6:].any() for page in pages)
         return after["logits"]
 
     model = await load(models, name)
@@ -159,7 +158,7 @@ async def test_a_pass_that_does_not_fit_is_refused(models):
         ]:
             with pytest.raises(tablm.UsageError, match=cause):
                 await engine.run(recording, spans, [1] * count)
-        await engine.cache.make_seats(2)
+        engine.overlay.use_adapter(None)
         with pytest.raises(tablm.UsageError, match="Ask for the program again"):
             await engine.run(recording, [Span(0, 0, 1)], [1])
     model.close()

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from tablm import Sampling, gpu
-from tablm.engine.sampling import Sampler
+from tablm.engine.report import Report, logprobs_in
+from tablm.engine.sampling import Draws, Sampler
 from tablm.ops import Tensor
-from tablm.ops.sample import MOST_PLAIN_QUADS, NO_TOKEN
+from tablm.ops.sample import MOST_PLAIN_QUADS, NO_TOKEN, RANKED
 from tests.browser.support import build, normal, place
 
 pytestmark = pytest.mark.targets("core", "firefox")
@@ -36,20 +37,19 @@ def exact(logits, sampling, history=()):
     return (odds / odds.sum())[np.argsort(order)]
 
 
-async def draw(logits, sampling, count, seed=0, history=(), forget=True):
+async def draw(logits, sampling, count, seed=0, history=(), forget=True, bias=None):
     with gpu.Arena(await gpu.device()) as arena:
-        sampler = Sampler(arena, len(logits))
-        position, token = (Tensor.zeros(arena, (1,), "U32") for _ in range(2))
+        sampler, position = Sampler(arena, len(logits)), Tensor.zeros(arena, (1,), "U32")
         row = await place(arena, logits[None])
-        program, _ = await build(arena, lambda: sampler(row, position, token) or [])
-        reads = []
+        program, _ = await build(arena, lambda: sampler(row, position) or [])
+        reads, prompt = [], history or [0]
         for index in range(count):
             if forget or not index:
-                sampler.configure(sampling, seed, history)
+                await sampler.configure(0, Draws(sampling, seed, bias or {}), prompt, len(prompt))
             arena.write(position, np.array([index], np.uint32))
             program.run()
-            reads.append(arena.read(token))
-        return [int((await read)[0]) for read in reads]
+            reads.append(sampler.report.read(ranked=False))
+        return [int((await read)[0, 0]) for read in reads]
 
 
 def logits_with_leaders():
@@ -107,6 +107,38 @@ async def test_greedy_takes_the_first_of_equals():
 async def test_drawn_tokens_are_penalized_too():
     sampling = Sampling(temperature=0, repetition_penalty=100)
     assert await draw(logits_with_leaders(), sampling, 3, history=[1], forget=False) == [0, 2, 1028]
+
+
+@pytest.mark.parametrize("count", [VOCABULARY, 301])
+async def test_bias_and_penalties_follow_openais_formula(count):
+    logits, bias, history = normal(count), {3: 4.0, 300: 5.5, 7: -100.0}, [3, 3, 9]
+    logits[[7, 9]] = 9, 5
+    sampling, expected = Sampling(temperature=0, presence_penalty=0.7, frequency_penalty=0.4), []
+    for _ in range(24):
+        counts = np.bincount(np.array(expected, np.intp), minlength=count)
+        scores = logits.astype(float) - 0.4 * counts - 0.7 * (counts > 0)
+        scores[list(bias)] += list(bias.values())
+        expected.append(scores.argmax())
+    assert await draw(logits, sampling, 24, history=history, forget=False, bias=bias) == expected
+    assert 3 < len(set(expected)) < 20
+
+
+@pytest.mark.parametrize(("count", "top"), [(VOCABULARY, 40), (67, 67), (5, 0)])
+async def test_log_probabilities_and_the_likeliest_tokens(count, top):
+    logits, asked = 30 * normal(3, count), [0, count - 1, 2]
+    logits[1, [1, 2, -1]] = 200  # equals rank by their ids
+    with gpu.Arena(await gpu.device()) as arena:
+        report, rows = Report(arena, 3), await place(arena, logits)
+        program, _ = await build(arena, lambda: report.record(rows) or [])
+        await report.expect(top)
+        report.ask_about(asked)
+        program.run(options=RANKED)
+        found = logprobs_in(await report.read(ranked=True), top)
+    for row, token, each in zip(logits.astype(float), asked, found, strict=True):
+        scores, best = row - np.logaddexp.reduce(row), np.argsort(-row, kind="stable")[:top]
+        assert (each.token, [id for id, _ in each.top]) == (token, best.tolist())
+        ours = [each.logprob, *(logprob for _, logprob in each.top)]
+        np.testing.assert_allclose(ours, scores[[token, *best]], atol=5e-5)
 
 
 async def test_the_seed_decides():

@@ -3,8 +3,6 @@
 import itertools
 from types import SimpleNamespace
 
-import numpy as np
-
 from tablm.engine.sampling import Sampling
 from tablm.generation.chat import Chat
 from tablm.generation.openai_shape import Exchange
@@ -26,10 +24,11 @@ class Script:
         self._tokens = iter(tokens)
 
     async def next(self, decoding):
-        token, mask = next(self._tokens), decoding.hooks.mask()
-        if mask is not None and not np.unpackbits(mask, bitorder="little")[token]:
-            raise Barred(token)
-        decoding.hooks.take(token, None)
+        token, guide = next(self._tokens), decoding.draws.guide
+        if guide:
+            if not guide.allowed()[token]:
+                raise Barred(token)
+            guide.take(token)
         return token
 
     def end(self, decoding):
@@ -55,11 +54,11 @@ class Scripted:
         decoder = tokenizer.stream_decoder(continues=bool(guide))
         return Stream(script, tokens, request, decoder, tokenizer.stop_ids, guide)
 
-    def _turns(self, tools):
-        return Turns(self.template, self.tokenizer, self._start, tools)
+    def _turns(self, tools, switches):
+        return Turns(self.template, self.tokenizer, self._start, tools, switches)
 
-    def chat(self, thinking=None, tools=None):
-        return Chat(self._turns, None, thinking, tools, 8)
+    def chat(self, thinking=None, tools=None, **switches):
+        return Chat(self._turns, None, {"enable_thinking": thinking, **switches}, tools, 8)
 
     def send(self, thinking=None, tools=None, **options):
         """The completion of a new chat, whose streamed pieces must add up to its text."""

@@ -46,7 +46,9 @@ anything = st.recursive(
 GREETING = [{"role": "user", "content": "Hello"}]
 SAMPLING = [field.name for field in dataclasses.fields(tablm.Sampling)]
 OPTIONS = [*SAMPLING, "seed", "stop", "ignore_eos", "schema", "processor", "logprobs"]
+OPTIONS += ["n", "logit_bias", "regex", "grammar"]
 REQUEST = [*OPTIONS, "tools", "tool_choice", "response_format", "stream_options", "top_logprobs"]
+REQUEST += ["parallel_tool_calls", "chat_template_kwargs", "continue_final_message", "store"]
 
 
 def calls(model):
@@ -68,6 +70,7 @@ def calls(model):
         "logits": (model.logits, ids, []),
         "activations": (model.activations, ids, []),
         "perplexity": (model.perplexity, {"text": [1, 2]}, []),
+        "score": (model.score, {"pairs": [("a", [1])]}, []),
         "lens": (model.lens, {"hidden": np.ones(128)}, []),
         "steer": (model.steer, {"vectors": None}, []),
         "use_adapter": (model.use_adapter, {"adapter": None}, []),
@@ -130,6 +133,10 @@ def test_any_argument_works_or_raises_a_tablm_error(model, finish, subtests):
         ("generate", {"schema": {"yes", "no"}}, "list of choices"),
         ("generate", {"processor": asynchronous}, "never be awaited"),
         ("generate", {"ignore_eos": "no"}, "True or False"),
+        ("generate", {"logit_bias": {10**6: 1}}, "token id"),
+        ("generate", {"logit_bias": {1: math.nan}}, "logit_bias of 1"),
+        ("score", {"pairs": ("a", "b")}, "pair, not str"),
+        ("load", {"kv": "Q4_0"}, "kv must be"),
         ("chat", {"thinking": "no"}, "True or False"),
         ("lens", {"hidden": [[1.0] * 128, [1.0]]}, "different lengths"),
         ("steer", {"vectors": {0: np.full(128, 1e39)}}, "infinity"),

@@ -2,15 +2,20 @@
 
 import functools
 import json
+import random
+from typing import Literal, TypedDict
 
+import jsonschema
 import pytest
 
 import tablm
 from tablm.generation.tools import Toolbox
 from tablm.text import ChatTemplate
+from tablm.text.schemas import symbols
 from tablm.text.template import with_tool_use
+from tests.host import walks
 from tests.host.scripted import Barred, Scripted, run
-from tests.host.test_replies import LLAMA, QWEN, XML, gemma
+from tests.host.test_replies import LLAMA, QWEN, XML, gemma, read
 from tests.host.test_template import GEMMA, custom, real
 from tests.oracles import downloads
 from tests.oracles.tokenizer_files import tokenizer
@@ -202,3 +207,101 @@ def test_a_schema_keeps_its_own_text_and_leaves_room_for_calls():
     assert Scripted(real(QWEN3), json.dumps(quoted)).send(tools=[tide], schema=str).value == quoted
     with pytest.raises(tablm.IncompleteError):
         _ = Scripted(real(QWEN35), "Hm.").send(schema=bool).value
+
+
+class Spot(TypedDict):
+    name: str
+    dry: dict[str, bool]
+
+
+def weather(city: Literal["Å", "B"], days: list[int], note: str, at: Spot) -> str:
+    """Weather."""
+    return ""
+
+
+@pytest.mark.parametrize("name", [GEMMA, QWEN3, QWEN35, LLAMA3])
+def test_every_reply_that_tool_choice_allows_is_a_valid_call(name, monkeypatch):
+    template, tools = real(name), [*Toolbox([weather]).declarations, *TOOLS]
+    schemas = {each["function"]["name"]: each["function"]["parameters"] for each in tools}
+    turns, choices = Scripted(template, "")._turns(tools, {}), random.Random(0)
+    # In a walk by bytes, markers are text.
+    monkeypatch.setattr(symbols, "markers_of", lambda _: ())
+    for tool, names in (None, {"weather", "tide"}), ("weather", {"weather"}):
+        automaton, called = walks.automaton_of(turns.must_call(tool, several=True)), []
+        for text in (walks.random_text(automaton, choices) for _ in range(40)):
+            _, answer, calls = read([text], turns._finder(has_schema=False))
+            assert not answer and (len(calls) == 1 or (calls and not tool)), text
+            called += calls
+        for name, arguments in called:
+            jsonschema.validate(arguments, schemas[name])
+        assert {name for name, _ in called} == names
+
+
+XML_CALL = f"<tool_call>\n{XML}\n</tool_call>"
+
+
+@pytest.mark.parametrize(
+    ("name", "call", "between"),
+    [(GEMMA, GEMMA_CALL, ""), (QWEN3, QWEN, "\n"), (QWEN35, XML_CALL, "\n"), (LLAMA3, LLAMA, None)],
+)
+def test_tool_choice_allows_what_models_write_and_bars_an_answer(name, call, between):
+    template, made = real(name), ("tide", {"port": "A"})
+    request = {"tools": TOOLS, "tool_choice": "required", "thinking": False}
+    named = request | {"tool_choice": {"type": "function", "function": {"name": "tide"}}}
+    for each in request, named, request | {"tool_choice": "tide"}:
+        assert whole_and_streamed(template, call, **each) == ("", "", [made], "tool_calls")
+        with pytest.raises(Barred):
+            Scripted(template, "It is high.").complete(**each)
+    if between is not None:
+        twice, single = call + between + call, {"parallel_tool_calls": False}
+        assert whole_and_streamed(template, twice, **request)[2] == [made, made]
+        assert whole_and_streamed(template, twice, tools=TOOLS, thinking=False, **single)[2] == [
+            made
+        ]
+        with pytest.raises(Barred):
+            Scripted(template, twice).complete(**request, **single)
+    with pytest.raises(tablm.UsageError, match="tool_choice needs 'moon'"):
+        Scripted(template, call).complete(tools=TOOLS, tool_choice="moon")
+
+
+def test_a_required_call_may_follow_thinking():
+    reply = f"Hm.\n</think>\n\n{XML_CALL}"
+    found = whole_and_streamed(real(QWEN35), reply, tools=TOOLS, tool_choice="required")
+    assert found == ("", "Hm.", [("tide", {"port": "A"})], "tool_calls")
+
+
+def test_switches_reach_the_template_and_one_that_it_lacks_is_refused():
+    source = "{{ reasoning_effort }} {{ tone | default('plain') }}: {{ messages[0].content }}"
+    model = Scripted(ChatTemplate(source, real(QWEN3)._tokenizer), "Yes")
+    run(model.chat(reasoning_effort="low").send("Hi"))
+    model.complete(reasoning_effort="high", chat_template_kwargs={"tone": "dry"}, store=False)
+    assert model.prompts == ["low plain: Hi", "high dry: Hi"]
+    for wrong in "effort", "messages":
+        with pytest.raises(tablm.UsageError, match=f"no switch '{wrong}'"):
+            model.chat(**{wrong: 1})
+    with pytest.raises(tablm.UnsupportedError, match="store=True"):
+        model.complete(store=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "thinking", "parts"),
+    [
+        (LLAMA3, None, ["It is", " high, and", " rising."]),
+        (QWEN3, True, ["<think>\nLet me", " see.\n</think>\n\nIt is", " high."]),
+        (QWEN35, True, ["Let me", " see.\n</think>\n\nIt is", " high."]),
+        (GEMMA, True, ["<|channel>thought\nLet me", " see.<channel|>It is", " high."]),
+    ],
+)
+def test_a_reply_that_is_continued_equals_one_that_never_stopped(name, thinking, parts):
+    whole, model = Scripted(real(name), "".join(parts)).chat(thinking), Scripted(real(name), *parts)
+    run(whole.send("Hi"))
+    chat = model.chat(thinking)
+    with pytest.raises(tablm.UsageError, match="can be continued"):
+        chat.stream()
+    outs = [run(chat.send("Hi")), run(chat.send()), run(chat.send())]
+    assert chat.messages == whole.messages
+    assert "".join(out.text for out in outs) == whole.messages[-1]["content"]
+    assert model.prompts == [model.prompts[0] + "".join(parts[:n]) for n in range(3)]
+    begun = [chat.messages[0], {"role": "assistant", "content": "It is"}]
+    choice = model.complete(begun, continue_final_message=True, thinking=False)
+    assert model.prompts[-1].endswith("It is") and choice["message"]["content"] == parts[-1]

@@ -3,12 +3,15 @@
 import asyncio
 from collections import Counter
 
+import numpy as np
 import pytest
 
-from tablm import nn
-from tablm.engine.sampling import Sampling
+from tablm import gpu, nn
+from tablm.engine import cache
+from tablm.engine.sampling import Draws, Sampling
 from tablm.generation import stepping
-from tablm.generation.scheduler import STEPS_IN_FLIGHT, Decoding, Scheduler
+from tablm.generation.decoding import Decoding
+from tablm.generation.scheduler import Scheduler
 from tablm.ops import table
 from tests.host import paper_gpu
 from tests.host.paper_gpu import PaperDevice, engine_of
@@ -74,14 +77,16 @@ async def test_no_dispatch_writes_a_buffer_that_it_reads_as_another_value(name):
 
 
 @synchronous
-async def test_a_program_is_recorded_once_and_again_when_the_cache_has_grown():
-    engine = engine_of("qwen35", PaperDevice(), context=10_000)
-    first = await stepping.decode_program(engine)
-    await engine.cache.make_room(4096)
+async def test_growing_records_and_compiles_nothing():
+    engine = engine_of("qwen35", device := PaperDevice(), context=10_000)
+    first, before = await stepping.decode_program(engine), engine.gpu_bytes
+    sources = dict(device.sources)
+    await engine.cache.make_room([nn.Span(n, 0, 1000) for n in range(9)])
+    assert engine.gpu_bytes > before
     assert await stepping.decode_program(engine) is first
-    await engine.cache.make_room(4097)
-    assert engine.cache.capacity == 8192
-    assert await stepping.decode_program(engine) is not first
+    engine.discard_programs()
+    await stepping.decode_program(engine)
+    assert device.sources == sources
 
 
 def scheduler_that_counts(monkeypatch):
@@ -89,33 +94,31 @@ def scheduler_that_counts(monkeypatch):
     engine, passes = engine_of("llama", PaperDevice()), []
     queue = engine.queue
 
-    def noted(recording, spans, *more):
+    def noted(recording, spans, *more, **options):
         passes.append([span[:3] for span in spans])
-        queue(recording, spans, *more)
+        queue(recording, spans, *more, **options)
 
-    def drawn(*_):
-        ends = memoryview(bytes(end % 256 for _, _, end in passes[-1]))
-        return asyncio.ensure_future(asyncio.sleep(0, ends))
+    def read(**_):
+        return asyncio.ensure_future(asyncio.sleep(0, np.array([[end for *_, end in passes[-1]]])))
 
     monkeypatch.setattr(engine, "queue", noted)
-    monkeypatch.setattr(stepping, "_drawn", drawn)
+    monkeypatch.setattr(engine.sampler.report, "read", read)
     return Scheduler(engine), passes
 
 
 async def reply(scheduler, prompt, count):
-    decoding = Decoding([*prompt], len(prompt) + count, Sampling(), 0, len(prompt) - 1)
+    decoding = Decoding([*prompt], len(prompt) + count, Draws(Sampling(), 0), len(prompt) - 1)
     tokens = [await scheduler.next(decoding) for _ in range(count)]
     scheduler.end(decoding)
     return tokens, decoding.reused
 
 
 @synchronous
-async def test_requests_share_their_steps(monkeypatch):
+async def test_64_requests_share_a_pass_and_their_steps_and_more_wait(monkeypatch):
     scheduler, passes = scheduler_that_counts(monkeypatch)
-    replies = await asyncio.gather(*(reply(scheduler, [n] * n, 20) for n in (3, 5, 9)))
-    assert replies == [([*range(n, n + 20)], 0) for n in (3, 5, 9)]
-    assert len(passes) <= 3 + 20 + STEPS_IN_FLIGHT
-    assert all(len({sequence for sequence, *_ in spans}) == len(spans) for spans in passes)
+    replies = await asyncio.gather(*(reply(scheduler, [n] * 3, 20) for n in range(70)))
+    assert replies == [([*range(3, 23)], 0)] * 70
+    assert [len(spans) for spans in passes] == [64] * 21 + [6] * 21
 
 
 @synchronous
@@ -125,4 +128,31 @@ async def test_a_long_prompt_goes_in_parts_and_only_what_is_new_is_read_again(mo
     assert passes == [[(0, 0, 512)], [(0, 512, 599)], [(0, 599, 600)]]
     passes.clear()
     assert (await reply(scheduler, [7] * 550 + [8] * 3, 1))[1] == 550
-    assert passes == [[(0, 550, 552)], [(0, 552, 553)]]
+    assert passes == [[(1, 550, 552)], [(1, 552, 553)]]
+
+
+@synchronous
+async def test_a_reply_gets_a_step_after_each_pass_of_a_newcomer_and_repeats_none(monkeypatch):
+    scheduler, passes = scheduler_that_counts(monkeypatch)
+    running = asyncio.ensure_future(reply(scheduler, [1], 40))
+    while len(passes) < 10:
+        await asyncio.sleep(0)
+    await reply(scheduler, [7] * 2000, 1)
+    assert (await running)[0] == [*range(1, 41)]
+    assert [span for spans in passes for span in spans if not span[0]] == [
+        (0, n, n + 1) for n in range(40)
+    ]
+    parts = [at for at, spans in enumerate(passes) if spans[0][2] - spans[0][1] > 1]
+    assert np.diff(parts).tolist() == [2, 2, 2]
+
+
+@synchronous
+async def test_requests_that_do_not_fit_together_take_turns(monkeypatch):
+    monkeypatch.setattr(cache, "FIRST_TOKENS", 64)
+    monkeypatch.setattr(cache, "SHARED_BYTES", 0)
+    scheduler, passes = scheduler_that_counts(monkeypatch)
+    monkeypatch.setattr(gpu.Arena, "bytes_held", 0)
+    replies = await asyncio.gather(*(reply(scheduler, [n] * 3, 90) for n in range(3)))
+    assert [tokens for tokens, _ in replies] == [[*range(3, 93)]] * 3
+    assert max(map(len, passes)) == 2
+    assert len(scheduler.engine.cache.room.states[0].pool) == 3  # what one needs by itself

@@ -19,7 +19,7 @@ def facts_of(name, thing):
         yield f"{name} is {'async' if inspect.iscoroutinefunction(thing) else 'plain'}"
         for place, each in enumerate(inspect.signature(thing).parameters.values()):
             by_place = f" at {place}" if each.kind < each.VAR_POSITIONAL else ""
-            default = "" if each.default is each.empty else f"={each.default!r}"
+            default = "" if each.default in (each.empty, ...) else f"={each.default!r}"
             yield from [f"{name}({each.name}{default}){by_place}"] * (each.name != "self")
     elif inspect.isclass(thing):
         fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()

@@ -1,4 +1,4 @@
-"""Twenty varied schemas, bounded so that even a model that rambles ends soon."""
+"""Varied schemas, bounded so that even a model that rambles ends soon."""
 
 WORD = {"type": "string", "maxLength": 5}
 DIGIT = {"type": "integer", "minimum": 0, "maximum": 9}

@@ -1,26 +1,31 @@
 """The states of a network's layers, and which tokens they stand for."""
 
+import bisect
+import contextlib
+import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from tablm import gpu, nn
 from tablm.errors import OutOfMemoryError
+from tablm.nn.pool import Pool
 from tablm.nn.state import Room
-from tablm.ops.matvec import MATVEC_ROWS
+from tablm.ops.attention import STEP_ROWS
 
-FIRST_CAPACITY = 4096  # tokens. Growing takes a moment, as the programs are recorded again
-SEAT_BYTES = 1 << 30  # further seats may take this much, or half as much as the weights
+FIRST_TOKENS = 4096  # that it has room for at the load
+GROWTH = 1.5
+SHARED_BYTES = 1 << 30  # several requests may take this much, or half as much as the weights
 UNKNOWN = -1  # in place of a token, for a row that its token alone does not determine
 
 
 def shared_start(a: Sequence[int], b: Sequence[int]) -> int:
-    pairs = enumerate(zip(a, b, strict=False))
-    return next((index for index, (x, y) in pairs if x != y), min(len(a), len(b)))
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+    """For two lists. Comparing slices is far quicker than a loop in Python."""
+    if a[:1] != b[:1]:
+        return 0
+    if a[: (most := min(len(a), len(b)))] == b[:most]:
+        return most
+    return bisect.bisect_left(range(most), True, key=lambda at: a[: at + 1] != b[: at + 1])
 
 
 @dataclass(eq=False)
@@ -30,91 +35,109 @@ class Seat:
     index: int
     tokens: list[int] = field(default_factory=list)  # those that it holds
     stale: bool = False  # the weights have changed since
+    turn: int = 0  # at which it was last taken, unless it has been emptied since
+    holder: weakref.ref[object] | None = None  # so that a stream which is dropped lets go of it
+
+    @property
+    def owner(self) -> object:
+        return self.holder() if self.holder else None
 
 
 class Cache:
-    """It starts with one short seat, and calls `on_growth` whenever it has moved to larger buffers.
+    """A seat keeps its tokens after its request, for others to share, until its room is needed."""
 
-    Each room has an arena of its own, so that a larger one that is refused takes nothing with it.
-    """
-
-    def __init__(
-        self, owner: gpu.Arena, context: int, rows: int, dtype: str, on_growth: Callable[[], None]
-    ) -> None:
-        self._owner, self._context, self._on_growth = owner, context, on_growth
-        self.room = self._new_room(1, min(FIRST_CAPACITY, context), rows, dtype)
-        self.seats = [Seat(0)]
-        self.most_seats = min(MATVEC_ROWS, 1 << rows.bit_length() - 1)
+    def __init__(self, arena: gpu.Arena, context: int, rows: int, dtype: str) -> None:
+        self.room = Room(arena, STEP_ROWS, context, min(FIRST_TOKENS, context), rows, dtype)
+        self.seats = [Seat(index) for index in range(STEP_ROWS)]
+        self._turns = itertools.count(1)
 
     @property
-    def capacity(self) -> int:
-        return self.room.capacity
+    def bytes_held(self) -> int:
+        return sum(len(state.pool) * state.pool.part_bytes for state in self.room.states)
 
-    def advance(self, spans: Sequence[nn.Span]) -> None:
-        for state in self.room.states.values():
-            state.advance(spans)
+    def take(self, tokens: list[int], owner: object = None, busy: Collection[Seat] = ()) -> Seat:
+        """A seat with the longest start of `tokens` that the cache has. One must not be `busy`."""
+        source, length = self._best_source(tokens)
+        seat = source
+        if source in busy or source.owner or length < len(source.tokens):
+            free = (each for each in self.seats if each not in busy)
+            seat = min(free, key=lambda s: (bool(s.owner), bool(s.tokens) and s.turn))
+        self.fork(source, seat, length)
+        seat.turn, seat.holder = next(self._turns), weakref.ref(owner) if owner else None
+        return seat
 
     def commit(self, seat: Seat, length: int) -> None:
         """Stay able to rewind to this length, whatever follows it."""
-        for state in self.room.states.values():
+        for state in self.room.states:
             state.commit(seat.index, length)
 
     def rewind(self, seat: Seat, tokens: Sequence[int]) -> int:
         """Keep the longest start of `tokens` that can be continued, and return its length."""
-        asked, length = None, 0 if seat.stale else shared_start(seat.tokens, tokens)
-        while length != asked:  # until every layer can go on from the same place
-            asked = length
-            for state in self.room.states.values():
-                length = state.rewind(seat.index, length)
-        del seat.tokens[length:]
-        seat.stale = False
+        self.fork(seat, seat, length := self.reach(seat, list(tokens)))
         return length
+
+    def reach(self, seat: Seat, tokens: list[int]) -> int:
+        asked, length = None, 0 if seat.stale else shared_start(seat.tokens, tokens)
+        while length and length != asked:  # until every layer can go on from the same place
+            asked = length
+            for state in self.room.states:
+                length = state.reach(seat.index, length)
+        return length
+
+    def fork(self, source: Seat, target: Seat, length: int) -> None:
+        """Let `target` share the first `length` tokens of `source`, as `reach` has allowed."""
+        for state in self.room.states:
+            state.fork(source.index, target.index, length)
+        target.tokens, target.stale = source.tokens[:length], False
 
     def forget(self) -> None:
         """Let no later request build on what it holds."""
         for seat in self.seats:
             seat.stale = True
 
-    async def make_room(self, tokens: int) -> None:
-        """Grow until each seat can hold this many. A refusal changes nothing."""
-        if tokens > self.capacity:
-            await self._grow(len(self.seats), min(self._context, _power_of_two(tokens)))
+    def advance(self, spans: Sequence[nn.Span]) -> None:
+        for state in self.room.states:
+            state.advance(spans)
 
-    async def make_seats(self, count: int) -> None:
-        """As many as memory allows. Further requests wait their turn."""
-        while (wanted := _power_of_two(min(count, self.most_seats))) > len(self.seats):
-            needed = self.room.arena.bytes_held * (wanted / len(self.seats) - 1)
-            try:
-                if needed > max(SEAT_BYTES, self._owner.bytes_held / 2):
-                    raise OutOfMemoryError
-                await self._grow(wanted, self.capacity)
-            except OutOfMemoryError:
-                self.most_seats = wanted // 2
+    async def make_room(self, spans: Sequence[nn.Span], busy: Collection[Seat] = ()) -> None:
+        """For a pass over these spans. It takes from the seats that nobody owns, then grows, and
+        only then takes from those that are owned but not `busy`.
+        """
+        for state in self.room.states:
+            while (lacking := state.prepare(spans) - len(state.pool.free)) > 0:
+                kept = {*busy, *(self.seats[span.sequence] for span in spans)}
+                others = [s for s in self.seats if s not in kept and (s.tokens or s.turn)]
+                oldest = min(others, key=lambda s: (bool(s.owner), s.turn), default=None)
+                if not oldest or oldest.owner:
+                    try:
+                        await self._grow(state.pool, lacking, shared=len(kept) + len(others) > 1)
+                        continue
+                    except OutOfMemoryError:
+                        if not oldest:
+                            raise
+                self.fork(oldest, oldest, 0)
+                oldest.holder, oldest.turn = None, 0
 
-    def _new_room(self, seats: int, capacity: int, rows: int, dtype: str) -> Room:
-        room = Room(gpu.Arena(self._owner.device), seats, capacity, rows, dtype)
-        weakref.finalize(room, room.arena.close)
-        return room
+    async def _grow(self, pool: Pool, lacking: int, *, shared: bool) -> None:
+        """WebGPU does not say how much memory is left, so several requests keep to a budget."""
+        least, wanted = len(pool) + lacking, round(len(pool) * GROWTH)
+        if shared:
+            budget = max(SHARED_BYTES, (self.room.arena.bytes_held - self.bytes_held) // 2)
+            most = len(pool) + (budget - self.bytes_held) // pool.part_bytes
+            if most < least:
+                raise OutOfMemoryError(f"Requests together keep to a cache of {budget:,} bytes.")
+            wanted = min(wanted, most)
+        # Steps of a single part would each copy the whole.
+        for count in wanted, (wanted + 3 * least) // 4:
+            with contextlib.suppress(OutOfMemoryError):
+                return await pool.grow(max(count, least))
+        await pool.grow(least)
 
-    async def _grow(self, seats: int, capacity: int) -> None:
-        self._owner.check()
-        old = self.room
-        new = self._new_room(seats, capacity, old.most_rows, old.dtype)
-        try:
-            for key, state in old.states.items():
-                new.states[key] = state.grow(new)
-            await new.arena.settle()
-            self._owner.check()  # it may have been closed during the wait
-        except BaseException:
-            new.arena.close()
-            raise
-        while new.moves:
-            source, target = new.moves.pop()
-            held, allowed = source.rows // old.sequences, target.rows // seats
-            for index in range(old.sequences):
-                place = target.row_range(index * allowed, held)
-                new.arena.copy(source.row_range(index * held, held), place)
-        old.arena.close()
-        self.room = new
-        self.seats += map(Seat, range(old.sequences, seats))
-        self._on_growth()
+    def _best_source(self, tokens: list[int]) -> tuple[Seat, int]:
+        best, length = self.seats[0], 0
+        for seat in self.seats:
+            next_tokens = slice(length, length + 1)
+            could_win = length < len(tokens) and seat.tokens[next_tokens] == tokens[next_tokens]
+            if could_win and (reached := self.reach(seat, tokens)) > length:
+                best, length = seat, reached
+        return best, length

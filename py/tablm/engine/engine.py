@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from tablm import fusion, gpu, nn
 from tablm.engine.cache import UNKNOWN, Cache
 from tablm.engine.overlay import Overlay
+from tablm.engine.report import Report
 from tablm.engine.sampling import Sampler
 from tablm.errors import UsageError
 from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.ops import Tensor, table
-from tablm.ops.matvec import MATVEC_ROWS
 
 MOST_ROWS = 512  # of a pass
+KV_TYPES = {"F32": "F32", "F16": "F16", "Q8_0": "KV8"}  # as users name them, and as kernels do
 
 # Is given the network, the `nn.Batch` and any inputs, and gives the values to read, by name.
 Function = Callable[..., Mapping[str, gpu.View]]
@@ -33,7 +34,7 @@ class Origin(Protocol):
 
 @dataclass(frozen=True)
 class Recording:
-    """A function as a program. It serves until the cache grows or the overlay changes."""
+    """A function as a program. It serves until the overlay or the choice of kernels changes."""
 
     key: Hashable
     program: gpu.Program
@@ -57,7 +58,14 @@ class Engine:
     """The only code that runs a network, but for training. `Model.alone` lends it out."""
 
     def __init__(
-        self, network: nn.Network, arena: gpu.Arena, context: int, *, exact: bool, fuse: bool = True
+        self,
+        network: nn.Network,
+        arena: gpu.Arena,
+        context: int,
+        *,
+        exact: bool,
+        fuse: bool = True,
+        kv: str | None = None,
     ) -> None:
         self.network, self.arena, self.context = network, arena, context
         self.exact, self.fuse, self.most_rows = exact, fuse, min(MOST_ROWS, context)
@@ -65,7 +73,8 @@ class Engine:
         self._buffers: dict[Hashable, Tensor] = {}
         # A method of the dict, since one of the engine would make a cycle that keeps it alive.
         self.discard_programs = discard = self._recordings.clear
-        self.cache = Cache(arena, context, self.most_rows, "F32" if exact else "F16", discard)
+        dtype = KV_TYPES[kv or ("F32" if exact else "F16")]
+        self.cache = Cache(arena, context, self.most_rows, dtype)
         self.overlay = Overlay(network, arena, self.cache, discard)
         self.tokens = Tensor.zeros(arena, (self.most_rows,), "U32")  # of the next pass
         self.origin: Origin | None = None
@@ -76,15 +85,19 @@ class Engine:
 
     @functools.cached_property
     def sampler(self) -> Sampler:
-        return Sampler(self.arena, self.network.vocab_size, MATVEC_ROWS)
+        return Sampler(self.arena, self.network.vocab_size, len(self.cache.seats))
+
+    @functools.cached_property
+    def report(self) -> Report:
+        """For any pass but a decode step, which has the sampler's."""
+        return Report(self.arena, self.most_rows)
 
     @property
     def gpu_bytes(self) -> int:
-        return self.arena.bytes_held + self.cache.room.arena.bytes_held
+        return self.arena.bytes_held
 
     def close(self) -> None:
         self.discard_programs()
-        self.cache.room.arena.close()
         self.arena.close()
 
     def use_variants(self, variants: dict[str, str]) -> None:
@@ -102,15 +115,16 @@ class Engine:
         if (key := (function, rows, widths, cached)) not in self._recordings:
             inputs = [self._buffer(at, (rows, width), "F32") for at, width in enumerate(widths)]
             trace, outputs = self.trace(function, rows, *inputs, cached=cached)
-            await self.cache.room.arena.settle()
-            program = await fusion.build(trace, outputs.values(), fuse=self.fuse)
+            async with self.arena.tentatively():
+                dispatches = fusion.plan(trace, outputs.values(), fuse=self.fuse)
+            program = await gpu.Program.link(dispatches, self.arena)
             recording = Recording(key, program, self._table(rows), inputs, outputs, cached)
             self._recordings[key] = recording
         return self._recordings[key]
 
-    def recorded(self, function: Function, rows: int) -> Recording:
+    def recorded(self, function: Function, rows: int) -> Recording | None:
         """What `program` has given before, with no wait."""
-        return self._recordings[function, rows, (), True]
+        return self._recordings.get((function, rows, (), True))
 
     def trace(
         self, function: Function, rows: int, *inputs: Tensor, cached: bool = True
@@ -132,18 +146,21 @@ class Engine:
         spans: Sequence[nn.Span],
         tokens: Sequence[int],
         *inputs: NDArray[Any],
+        options: int = 0,
     ) -> None:
         """Queue one pass, with a token and a row of each input for each row of the spans.
 
-        In the cache, a span goes on from what its seat holds.
+        In the cache, a span goes on from what its seat holds. For `options`, see `gpu.Shader`.
         """
         self._check(recording, spans, tokens, inputs)
+        if recording.cached:
+            await self.cache.make_room(spans)
         if self.stage:
             await self.stage(tokens)
         self.set_tokens(tokens)
         for tensor, values in zip(recording.inputs, inputs, strict=True):
             self.arena.write(tensor, np.asarray(values, np.float32))
-        self.queue(recording, spans)
+        self.queue(recording, spans, options=options)
         row = 0
         for span in spans if recording.cached else ():
             own = tokens[row : row + span.end - span.start]
@@ -159,15 +176,18 @@ class Engine:
         recording: Recording,
         spans: Sequence[nn.Span],
         per_submit: int = DISPATCHES_PER_SUBMIT,
+        options: int = 0,
     ) -> None:
-        """The bare pass, on whatever tokens are on the GPU. The caller tells the seats of them."""
+        """The bare pass, on whatever tokens are on the GPU. The caller makes room in the cache
+        before, and tells the seats of the tokens.
+        """
         self.arena.check()
         contents = table.fill(spans, recording.rows, cached=recording.cached)
         self.arena.write(recording.table, contents)
         if recording.cached:
             self.cache.advance(spans)
         live = sum(span.end - span.start for span in spans)
-        recording.program.run(live / recording.rows, per_submit)
+        recording.program.run(live / recording.rows, per_submit, options)
 
     def _check(
         self,
@@ -178,7 +198,7 @@ class Engine:
     ) -> None:
         self.arena.check()
         if self._recordings.get(recording.key) is not recording:
-            raise UsageError("The cache or the adapter has changed. Ask for the program again.")
+            raise UsageError("The adapter or the kernels have changed. Ask for the program again.")
         live = sum(span.end - span.start for span in spans)
         shapes = [(live, tensor.width) for tensor in recording.inputs]
         if not 0 < live == len(tokens) <= recording.rows or [*map(np.shape, inputs)] != shapes:
@@ -192,8 +212,8 @@ class Engine:
             if count < 1 or (span.positions is not None and len(span.positions) != count):
                 raise UsageError(f"{span} needs some rows, and one position for each.")
             follows = held.pop(span.sequence, None) == span.start
-            if recording.cached and not (follows and span.end <= self.cache.capacity):
-                raise UsageError(f"{span} must go on from a seat of its own, and fit in the cache.")
+            if recording.cached and not (follows and span.end <= self.context):
+                raise UsageError(f"{span} must go on from a seat of its own, and fit the context.")
 
     def _table(self, rows: int) -> Tensor:
         return self._buffer("table", (len(table.LINES), rows), "U32")

@@ -3,29 +3,36 @@
 import math
 import secrets
 import struct
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tablm import gpu
+from tablm.engine.grammars import GrammarTable
+from tablm.engine.report import Report
 from tablm.errors import check_range
+from tablm.gpu.view import ceil_div, round_up
 from tablm.ops import Tensor
-from tablm.ops.sample import sample
+from tablm.ops.sample import Seats, sample
+from tablm.text.schemas import Guide
 
 COLDEST = 1e-6  # below this, dividing by the temperature could overflow, and the draw is greedy
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """The penalty comes first, then the temperature, top-k, top-p and min-p."""
+    """The penalties come first, then the temperature, top-k, top-p and min-p."""
 
     temperature: float = 1.0  # 0 always takes the likeliest token
     top_k: int = 0  # 0 keeps all
     top_p: float = 1.0
     min_p: float = 0.0
     repetition_penalty: float = 1.0  # on every token of the prompt and of the reply so far
+    presence_penalty: float = 0.0  # is taken off the logit of each token that the reply has
+    frequency_penalty: float = 0.0  # the same, for each time that it has it
 
     def __post_init__(self) -> None:
         check_range("temperature", self.temperature, 0, 1_000_000)
@@ -33,6 +40,8 @@ class Sampling:
         check_range("top_p", self.top_p, 0, 1)
         check_range("min_p", self.min_p, 0, 1)
         check_range("repetition_penalty", self.repetition_penalty, 0.001, 1000)
+        check_range("presence_penalty", self.presence_penalty, -1000, 1000)
+        check_range("frequency_penalty", self.frequency_penalty, -1000, 1000)
 
 
 def choose_seed(seed: int | None) -> int:
@@ -42,41 +51,68 @@ def choose_seed(seed: int | None) -> int:
     return int(seed) % 2**64
 
 
+@dataclass(frozen=True)
+class Draws:
+    """All that decides one reply's tokens, but for the logits and the tokens so far."""
+
+    sampling: Sampling
+    seed: int
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    guide: Guide | None = None
+
+
 class Sampler:
-    """The sampler's state on the GPU, for each row of a step."""
+    """The sampler's state on the GPU, for each seat."""
 
-    def __init__(self, arena: gpu.Arena, vocab_size: int, rows: int = 1) -> None:
+    def __init__(self, arena: gpu.Arena, vocab_size: int, seats: int = 1) -> None:
         self._arena, self._vocab_size = arena, vocab_size
-        self._settings = Tensor.zeros(arena, (rows, 8), "U32")
-        self._seen = Tensor.zeros(arena, (rows, -(-vocab_size // 32)), "U32")
-        self._barred = Tensor.zeros(arena, self._seen.shape, "U32")
-        self._masks: dict[int, NDArray[np.uint8] | None] = {}
-
-    def __call__(self, logits: Tensor, positions: Tensor, tokens: Tensor) -> None:
-        sample(logits, self._settings, self._seen, self._barred, positions, tokens)
-
-    def allow(self, row: int, mask: NDArray[np.uint8] | None) -> None:
-        """Only the tokens whose bit is set, or with None all."""
-        if mask is not self._masks.get(row):
-            self._masks[row] = mask
-            barred = np.zeros(self._barred.width, np.uint32) if mask is None else ~mask
-            self._arena.write(self._barred.row_range(row, 1), barred)
-
-    def configure(
-        self, sampling: Sampling, seed: int, history: Sequence[int], row: int = 0
-    ) -> None:
-        self.allow(row, None)
-        settings = struct.pack(
-            "<ffffIQ",
-            sampling.temperature if sampling.temperature >= COLDEST else 0,
-            sampling.top_p,
-            sampling.min_p,
-            sampling.repetition_penalty,
-            sampling.top_k if sampling.top_k < self._vocab_size else 0,
-            seed,
+        self.seats = Seats(
+            settings=Tensor.zeros(arena, (seats, 12), "U32"),
+            cursors=Tensor.zeros(arena, (seats, 4), "U32"),
+            seen=Tensor.growing(arena, (1, 2 * ceil_div(vocab_size, 32)), "U32"),
+            shifts=Tensor.growing(arena, (1, round_up(vocab_size, 4)), "F32"),
         )
-        self._arena.write(self._settings.row_range(row, 1), np.frombuffer(settings, np.uint32))
-        if sampling.repetition_penalty != 1:
-            seen = np.zeros(32 * self._seen.width, bool)
-            seen[list(history)] = True
-            self._arena.write(self._seen.row_range(row, 1), np.packbits(seen, bitorder="little"))
+        self.report, self._grammars = Report(arena, seats), GrammarTable(arena, seats)
+
+    def __call__(self, logits: Tensor, positions: Tensor) -> None:
+        sample(logits, positions, self.seats, self._grammars.tensors, self.report.tokens)
+
+    async def configure(
+        self, seat: int, draws: Draws, tokens: Sequence[int], prompt_length: int
+    ) -> None:
+        """The seat's next step takes the last of `tokens`."""
+        sampling, guide, reply = draws.sampling, draws.guide, tokens[prompt_length:]
+        shifted = bool(draws.logit_bias or sampling.presence_penalty or sampling.frequency_penalty)
+        used = [self.seats.seen, self.seats.shifts] if shifted else [self.seats.seen]
+        sizes = {each.storage: each.stride << seat.bit_length() for each in used}
+        await self._arena.grow(sizes, "The sampler")
+        await self._grammars.assign(seat, guide)
+        settings = struct.pack(
+            "<6fIQII",
+            sampling.temperature if sampling.temperature >= COLDEST else 0,
+            *(sampling.top_p, sampling.min_p, sampling.repetition_penalty),
+            *(sampling.presence_penalty, sampling.frequency_penalty),
+            sampling.top_k if sampling.top_k < self._vocab_size else 0,
+            *(draws.seed, shifted, bool(guide)),
+        )
+        cursor = [tokens[-1], *(guide.place if guide else (0, 0)), False]
+        rows = {self.seats.settings: np.frombuffer(settings, np.uint32)}
+        rows[self.seats.cursors] = np.array(cursor, np.uint32)
+        if shifted or sampling.repetition_penalty != 1:
+            seen = np.zeros((2, 16 * self.seats.seen.width), bool)
+            seen[0, list(tokens)] = seen[1, list(reply)] = True
+            rows[self.seats.seen] = np.packbits(seen, bitorder="little").view(np.uint32)
+        if shifted:
+            rows[self.seats.shifts] = self._shifts(draws, reply).view(np.uint32)
+        for tensor, row in rows.items():
+            self._arena.write(tensor.row_range(seat, 1), row)
+
+    def _shifts(self, draws: Draws, reply: Sequence[int]) -> NDArray[np.float32]:
+        """Taken off one at a time, as the GPU does, so that both round alike."""
+        shifts, counts = np.zeros(self.seats.shifts.width, np.float32), Counter(reply)
+        shifts[list(draws.logit_bias)] = list(draws.logit_bias.values())
+        frequency = np.float32(draws.sampling.frequency_penalty)
+        shifts[list(counts)] -= frequency + np.float32(draws.sampling.presence_penalty)
+        repeats = [token for token, count in counts.items() for _ in range(count - 1)]
+        np.subtract.at(shifts, np.array(repeats, np.intp), frequency)
+        return shifts

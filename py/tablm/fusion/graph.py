@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 
 from tablm.gpu import Device, Dispatch, Storage, View
 from tablm.gpu.kernel import binding_count
+from tablm.ops.attention import STEP_ROWS
 
-FEW_ROWS = 16  # with more, a dispatch has enough work to be worth its launch
+FEW_ROWS = STEP_ROWS  # with more, a dispatch has enough work to be worth its launch
 
 
 class Graph:

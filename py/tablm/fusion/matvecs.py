@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from tablm.fusion.graph import Graph
 from tablm.gpu import Dispatch, Storage, View, layout
-from tablm.gpu.trace import flat_grid
 from tablm.gpu.view import ceil_div
-from tablm.ops.matvec import MatVec
+from tablm.ops.matvec import MatVec, matvec_grid
 from tablm.ops.tilings import Rounding
 
 
@@ -54,7 +53,7 @@ def _matvec_of(parts: Sequence[Dispatch], plan: MatVec, chained: bool) -> Dispat
         replace(part, constants={"first_quad": 0, "groups": count})
         for part, count in zip(parts, groups, strict=True)
     )
-    grid = flat_grid(groups[0] if chained else sum(groups))
+    grid = matvec_grid(parts[0].reads["x"], groups[0] if chained else sum(groups))
     constants = {**parts[0].constants, "chained": chained, "groups_across": grid[0]}
     return Dispatch(plan.path, grid, {}, {}, constants, parts=members, shader=plan)
 

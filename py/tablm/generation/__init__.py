@@ -1,10 +1,11 @@
 """From a network to text: the KV cache, sampling, streams and chat."""
 
 from tablm.engine.adapter import Adapter
+from tablm.engine.report import Logprob
 from tablm.engine.sampling import Sampling
 from tablm.generation.chat import Chat, Reply
-from tablm.generation.hooks import Logprob
 from tablm.generation.model import Model
+from tablm.generation.scoring import Score
 from tablm.generation.stream import Completion, Stats, Stream
 from tablm.generation.tools import ToolCall
 
@@ -16,6 +17,7 @@ __all__ = [
     "Model",
     "Reply",
     "Sampling",
+    "Score",
     "Stats",
     "Stream",
     "ToolCall",

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from types import EllipsisType
 from typing import Any, Self
 
-from tablm.arguments import in_order, optional_flag
+from tablm.arguments import in_order
 from tablm.errors import UsageError, check_range
 from tablm.generation.stream import Completion, FinishReason, Stream, reusable
 from tablm.generation.tool_rounds import Message
 from tablm.generation.tools import Toolbox, ToolCall
-from tablm.generation.turns import Tools, Turns, message_of
+from tablm.generation.turns import Switches, Tools, Turns, message_of
 
 
 class Chat:
@@ -20,18 +21,18 @@ class Chat:
 
     def __init__(
         self,
-        turns: Callable[[Tools], Turns],
+        turns: Callable[[Tools, Switches], Turns],
         system: str | None,
-        thinking: bool | None,
+        switches: Switches,
         tools: Iterable[Callable[..., Any]] | None,
         max_rounds: int,
     ) -> None:
         if not isinstance(system, str | None):
             raise UsageError(f"The system prompt must be a str, not {type(system).__name__}.")
         check_range("max_rounds", max_rounds, 1, math.inf, whole=True)
-        self._system, self._thinking = system, optional_flag("thinking", thinking)
+        self._system = system
         self._toolbox, self._max_rounds = Toolbox(() if tools is None else tools), max_rounds
-        self._turns = turns(self._toolbox.declarations)
+        self._turns = turns(self._toolbox.declarations, switches)
         self.reset()
 
     def reset(self) -> None:
@@ -40,26 +41,27 @@ class Chat:
         if self._system:
             self.messages.append({"role": "system", "content": self._system})
 
-    def stream(self, text: str, **options: Any) -> "Reply":
-        """The answer to `text`, in pieces. It takes the options of `Model.generate`.
+    def stream(self, text: str | EllipsisType = ..., **options: Any) -> "Reply":
+        """The answer to `text`, in pieces. It takes the options of `Model.generate`. Without a
+        text, the last reply goes on from where it stopped.
 
         The turn joins `messages` with its first piece and grows there, so a stop keeps what was
         read, and a refusal leaves the conversation as it was.
         """
-        if not isinstance(text, str):
+        if not isinstance(text, str | EllipsisType):
             raise UsageError(f"A message must be a str, not {type(text).__name__}.")
 
-        def begin(messages: list[Message]) -> Stream:
-            return self._turns.begin(messages, options, self._thinking)
+        def begin(messages: list[Message], continues: bool) -> Stream:
+            return self._turns.begin(messages, options, continues=continues)
 
         options = reusable(options)
         if not isinstance(self.messages, list):
             self.messages = in_order(self.messages, "a list as chat.messages")
-        question = {"role": "user", "content": text}
+        question = None if text is ... else {"role": "user", "content": text}
         return Reply(self.messages, question, begin, self._toolbox, self._max_rounds)
 
-    async def send(self, text: str, **options: Any) -> Completion:
-        """The whole reply to `text`."""
+    async def send(self, text: str | EllipsisType = ..., **options: Any) -> Completion:
+        """The whole reply to `text`. Without a text, the rest of the last reply."""
         return await self.stream(text, **options).finish()
 
 
@@ -69,15 +71,17 @@ class Reply:
     def __init__(
         self,
         history: list[Message],
-        question: Message,
-        begin: Callable[[list[Message]], Stream],
+        question: Message | None,
+        begin: Callable[[list[Message], bool], Stream],
         toolbox: Toolbox,
         rounds: int,
     ) -> None:
         self._history, self._begin, self._toolbox, self._rounds = history, begin, toolbox, rounds
-        self._turn, self._earlier = begin([*history, question]), list[Completion]()
-        self._answer: Message = {}
-        self._unkept = [question, self._answer]
+        self._turn = begin([*history, question] if question else history, not question)
+        self._earlier: list[Completion] = []
+        self._answer: Message = {} if question else history[-1]
+        self._begun = dict(self._answer)
+        self._unkept = [question, self._answer] if question else []
         self._calls: list[ToolCall] = []
         self._finish_reason: FinishReason | None = None
         self.on_thinking: Callable[[], object] | None = None  # when `thinking` has grown
@@ -139,7 +143,7 @@ class Reply:
                 self._finish_reason = self._finish_reason or turn.finish_reason
         grew = turn.reader.thinking != thought
         if text or grew or turn.finish_reason not in (None, "cancelled"):
-            self._answer.update(message_of(turn.reader))
+            self._answer.update(message_of(turn.reader, self._begun))
             self._history += self._unkept
             self._unkept = []
         if grew and self.on_thinking:
@@ -168,7 +172,7 @@ class Reply:
             self._history.append(result)
         if not self._finish_reason:
             self._finish_reason = "context"  # if the prompt is refused, no tool may run again
-            following, self._finish_reason = self._begin(self._history), None
+            following, self._finish_reason = self._begin(self._history, False), None
             self._earlier.append(self._turn.completion)
-            self._turn, self._answer = following, {}
+            self._turn, self._answer, self._begun = following, {}, {}
             self._unkept = [self._answer]

@@ -1,6 +1,5 @@
 """The passes that look at a network: its logits, its activations, and the logit lens."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +8,8 @@ from numpy.typing import NDArray
 
 from tablm import gpu, nn
 from tablm.engine import Engine, Function
-from tablm.engine.cache import Seat
 from tablm.generation import stepping
+from tablm.generation.feeding import Feed
 from tablm.nn.network import checked_logits
 from tablm.ops import Tensor
 
@@ -49,11 +48,12 @@ def exposed_widths(engine: Engine) -> dict[str, int]:
 
 
 async def inspect(
-    engine: Engine, function: Function, seat: Seat, tokens: Sequence[int], last: int
+    engine: Engine, function: Function, tokens: list[int], last: int
 ) -> dict[str, NDArray[Any]]:
     """The outputs of `function` for the `last` tokens."""
     program, first = await engine.program(function, _rows(engine)), len(tokens) - last
-    await stepping.prefill(engine, seat, tokens[:first])
+    seat = engine.cache.take(tokens[:first])
+    await stepping.prefill(engine, [Feed(seat, tokens[:first])])
     results = {k: np.empty((last, view.width), np.float32) for k, view in program.outputs.items()}
     for start in range(first, len(tokens), program.rows):
         part = tokens[start : start + program.rows]

@@ -1,33 +1,36 @@
 """A loaded model, as users hold it."""
 
+import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tablm.arguments import flag, float32s, in_order
+from tablm.arguments import check_callback, flag, float32s, in_order
 from tablm.engine import Engine, Function
 from tablm.engine.adapter import Adapter
 from tablm.engine.sampling import Sampling
 from tablm.errors import ContextFullError, TemplateError, UsageError, check_range, shown
-from tablm.generation import inspection, stepping
+from tablm.generation import inspection, scoring, stepping
 from tablm.generation.chat import Chat
-from tablm.generation.hooks import log_softmax
-from tablm.generation.inspection import INSPECT_ROWS, Activations
+from tablm.generation.inspection import Activations
 from tablm.generation.openai_shape import Exchange
 from tablm.generation.saving import save
 from tablm.generation.scheduler import Scheduler
-from tablm.generation.stream import Completion, Request, Stream, reusable
-from tablm.generation.turns import Tools, Turns
+from tablm.generation.scoring import Job, Progress, Score
+from tablm.generation.stream import MOST_TOP, Completion, Request, Stream, each_draw, reusable
+from tablm.generation.turns import Switches, Tools, Turns
 from tablm.tasks import together
 from tablm.text import Tokenizer
 from tablm.text.schemas import Guides
 from tablm.text.template import ChatTemplate
 
 MOST_LOGITS = 1 << 28  # Pyodide's copies silently fail above the 2 GiB address
+MOST_BEGUN = 128  # replies of one call, since each step looks at all that wait for a seat
 
 Prompt = str | Sequence[int] | NDArray[np.integer]
 Prompts = list[str] | list[list[int]]
@@ -124,14 +127,17 @@ class Model:
         thinking: bool | None = None,
         tools: Iterable[Callable[..., Any]] | None = None,
         max_rounds: int = 8,
+        **switches: Any,
     ) -> Chat:
         """A new conversation.
 
         thinking    goes to the template, whose own default None keeps
         tools       functions that the model may call, described by their annotations and docstrings
         max_rounds  the most times in one reply that it may call some and read their results
+        switches    any other variables of the template, such as reasoning_effort="low"
         """
-        return Chat(self._turns, system, thinking, tools, max_rounds)
+        switches |= {} if thinking is None else {"enable_thinking": thinking}
+        return Chat(self._turns, system, switches, tools, max_rounds)
 
     async def chat_completion(
         self, messages: object, *, stream: bool = False, **request: Any
@@ -141,44 +147,125 @@ class Model:
         exchange = Exchange(self._turns, self.tokenizer, self.name, messages, request)
         return exchange.chunks() if stream else await exchange.whole()
 
-    def _turns(self, tools: Tools) -> Turns:
+    def _turns(self, tools: Tools, switches: Switches) -> Turns:
         if not self.chat_template:
             raise TemplateError(
                 f"{self.name} has no chat template. Use `generate`, or set `model.chat_template`."
             )
         if not self._template or self._template.source is not self.chat_template:
             self._template = ChatTemplate(self.chat_template, self.tokenizer)
-        return Turns(self._template, self.tokenizer, self._start, tools)
+        return Turns(self._template, self.tokenizer, self._start, tools, switches)
 
     def stream(self, prompt: Prompt, **options: Any) -> Stream:
         """Like `generate`, with the text in pieces."""
-        if isinstance(prompt, str):
-            prompt = self.tokenizer.encode(prompt, bos=self.tokenizer.adds_bos)
-        return self._start(self._checked(prompt), options, continues=True)
+        return self._start(self._ids(prompt), options, continues=True)
 
+    @overload
+    async def generate(
+        self, prompt: Prompts, *, n: int, **options: Any
+    ) -> list[list[Completion]]: ...
+    @overload
+    async def generate(self, prompt: Prompt, *, n: int, **options: Any) -> list[Completion]: ...
     @overload
     async def generate(self, prompt: Prompts, **options: Any) -> list[Completion]: ...
     @overload
     async def generate(self, prompt: Prompt, **options: Any) -> Completion: ...
-    async def generate(self, prompt: Any, **options: Any) -> Completion | list[Completion]:
-        """Continue a text, or token ids taken as they are. A list of prompts gives a list,
-        and up to eight are written at once.
+    async def generate(
+        self, prompt: Any, *, n: int | None = None, progress: Progress | None = None, **options: Any
+    ) -> Any:
+        """Continue a text, or token ids taken as they are. A list of prompts gives a list, and
+        up to 64 are written at once. With `n`, each prompt gives a list of that many replies.
+        `progress` is called with the replies that are done, and the replies in all.
 
-        Options: max_tokens, temperature, top_k, top_p, min_p, repetition_penalty, seed, stop
-        (a string or several), ignore_eos, schema, processor and logprobs.
+        Options: max_tokens, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty,
+        frequency_penalty, logit_bias, seed, stop (a string or several), ignore_eos, schema, regex,
+        grammar, processor and logprobs.
         """
-        if isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Iterable):
-            options = reusable(options)
-            streams = [self.stream(each, **options) for each in prompt]
-            return await together(*(stream.finish() for stream in streams))
-        return await self.stream(prompt, **options).finish()
+        _check_progress(progress)
+        draws = [reusable(options)] if n is None else each_draw(options, n)
+        prompts = map(self._ids, prompt if _is_several(prompt) else [prompt])
+        streams = [self._start(ids, own, continues=True) for ids in prompts for own in draws]
+        begun, done = asyncio.Semaphore(MOST_BEGUN), 0
 
-    async def logits(self, ids: Sequence[int], *, last: int | None = None) -> NDArray[np.float32]:
-        """[len(ids), vocabulary]: the scores for the token after each. `last` keeps fewer rows."""
+        async def finish(stream: Stream) -> Completion:
+            nonlocal done
+            async with begun:
+                completion = await stream.finish()
+            if progress:
+                progress(done := done + 1, len(streams))
+            return completion
+
+        outs = await together(*map(finish, streams))
+        outs = outs if n is None else [outs[at : at + n] for at in range(0, len(outs), n)]
+        return outs if _is_several(prompt) else outs[0]
+
+    async def score(
+        self,
+        pairs: Iterable[tuple[Prompt, Prompt]],
+        *,
+        top: int = 0,
+        progress: Progress | None = None,
+    ) -> list[Score]:
+        """How likely each continuation is after its context. Either is a text, or token ids.
+
+        `top` also lists that many of the likeliest tokens at each place. `progress` is called with
+        the tokens that are scored, and the tokens in all.
+        """
+        check_range("top", top, 0, MOST_TOP, whole=True)
+        _check_progress(progress)
+        jobs = list(map(self._job, in_order(pairs, "a list of (context, continuation) pairs")))
+        return await scoring.score(self._scheduler, jobs, int(top), progress)
+
+    def _job(self, pair: object) -> Job:
+        if len(parts := in_order(pair, "a (context, continuation) pair")) != 2:
+            raise UsageError(f"Expected a (context, continuation) pair, not {shown(pair)}.")
+        (context, rest), tokenizer = parts, self.tokenizer
+        is_first = isinstance(context, str) and not context
+        if is_first:  # the first token, too, must follow something
+            context = [id for id in (tokenizer.bos_id, tokenizer.eos_id) if id is not None][:1]
+        if isinstance(rest, str):
+            rest = tokenizer.encode(rest) if is_first else tokenizer._encode_further(rest)
+        job = Job(self._ids(context), self._checked(rest))
+        self._check_length(job.context + job.continuation)
+        return job
+
+    @overload
+    async def perplexity(
+        self, text: Prompts, *, stride: int | None = None, progress: Progress | None = None
+    ) -> list[float]: ...
+    @overload
+    async def perplexity(
+        self, text: Prompt, *, stride: int | None = None, progress: Progress | None = None
+    ) -> float: ...
+    async def perplexity(
+        self, text: Any, *, stride: int | None = None, progress: Progress | None = None
+    ) -> Any:
+        """Of every token after the first. A list of texts gives a list.
+
+        Over a text that is longer than the context, a window of that length moves on by `stride`
+        tokens at a time, by default half of it. `progress` is as for `score`.
+        """
+        stride = self.context // 2 if stride is None else stride
+        check_range("stride", stride, 1, self.context - 1, whole=True)
+        _check_progress(progress)
+        texts = list(map(self._ids, text if _is_several(text) else [text]))
+        if min(map(len, texts)) < 2:
+            raise UsageError("Perplexity needs at least two tokens.")
+        windows = [scoring.windows(tokens, self.context, int(stride)) for tokens in texts]
+        jobs = [job for own in windows for job in own]
+        scores = iter(await scoring.score(self._scheduler, jobs, 0, progress))
+        totals = (sum(next(scores).logprob for _ in own) for own in windows)
+        found = [
+            math.exp(-total / (len(ids) - 1)) for total, ids in zip(totals, texts, strict=True)
+        ]
+        return found if _is_several(text) else found[0]
+
+    async def logits(self, ids: Prompt, *, last: int | None = None) -> NDArray[np.float32]:
+        """[tokens, vocabulary]: the scores for the token after each. `last` keeps fewer rows."""
         return (await self._inspect(stepping.logits, ids, last))["logits"]
 
     async def activations(
-        self, ids: Sequence[int], *, last: int | None = None, inside: int | None = None
+        self, ids: Prompt, *, last: int | None = None, inside: int | None = None
     ) -> dict[str, NDArray[np.float32]]:
         """A row for each token under "embed", "layer.0" and so on, "final" and "logits".
 
@@ -191,21 +278,6 @@ class Model:
             raise UsageError(f"{self.name} keeps no list of layers to look inside.")
         check_range("inside", inside, 0, len(self.engine.network.blocks()) - 1, whole=True)
         return await self._inspect(Activations(int(inside)), ids, last)
-
-    async def perplexity(self, text: Prompt) -> float:
-        """Of every token after the first, each given all that came before it."""
-        if isinstance(text, str):
-            text = self.tokenizer.encode(text, bos=self.tokenizer.adds_bos)
-        if len(tokens := self._checked(text)) < 2:
-            raise UsageError("Perplexity needs at least two tokens.")
-        self._check_length(tokens)
-        total = 0.0
-        for start in range(1, len(tokens), INSPECT_ROWS):
-            targets = tokens[start : start + INSPECT_ROWS]
-            seen = tokens[: start + len(targets) - 1]
-            logits = (await self._scheduler.inspect(stepping.logits, seen, len(targets)))["logits"]
-            total -= float(log_softmax(logits)[range(len(targets)), targets].sum(dtype=np.float64))
-        return math.exp(total / (len(tokens) - 1))
 
     async def lens(self, hidden: ArrayLike) -> NDArray[np.float32]:
         """The logits for rows of a layer's activations, through the last norm and the head."""
@@ -257,31 +329,49 @@ class Model:
     async def _inspect(
         self, function: Function, ids: object, last: int | None
     ) -> dict[str, NDArray[Any]]:
-        tokens = self._checked(ids)
+        tokens = self._ids(ids)
         self._check_length(tokens)
         if last is not None:
             check_range("last", last, 1, np.inf, whole=True)
         rows = min(last or len(tokens), len(tokens))
         if rows * self.engine.network.vocab_size > MOST_LOGITS:
             raise UsageError(f"The logits of {rows:,} tokens take over 1 GiB. Ask for `last` few.")
-        return await self._scheduler.inspect(function, tokens, rows)
+        async with self.alone() as engine:
+            return await inspection.inspect(engine, function, tokens, rows)
 
     def _start(self, tokens: list[int], options: dict[str, Any], continues: bool = False) -> Stream:
         if not self._scheduler.must_reload:
             self.engine.arena.check()
         request = Request.parse(self.sampling, **options)
+        self._checked(list(request.logit_bias))
+        if request.logprobs:
+            request = replace(request, logprobs=min(request.logprobs, self.tokenizer.vocab_size))
         guide = self._guides.start(request.target) if request.target else None
         # Under a schema, the text must be the very bytes that the grammar saw.
         continues = bool(guide) or (continues and tokens != [self.tokenizer.bos_id])
         decoder = self.tokenizer.stream_decoder(continues=continues)
         return Stream(self._scheduler, tokens, request, decoder, self.tokenizer.stop_ids, guide)
 
-    def _checked(self, ids: object) -> list[int]:
-        tokens = in_order(ids, "a list of token ids")
-        if not tokens:
+    def _ids(self, prompt: object) -> list[int]:
+        if isinstance(prompt, str):
+            prompt = self.tokenizer.encode(prompt, bos=self.tokenizer.adds_bos)
+        if not (tokens := self._checked(prompt)):
             raise UsageError("The prompt is empty: the model needs at least one token.")
+        return tokens
+
+    def _checked(self, ids: object) -> list[int]:
+        tokens = in_order(ids, "a text or a list of token ids")
         vocab_size = self.engine.network.vocab_size
         for token in tokens:
             if type(token) is not int or not 0 <= token < vocab_size:
                 check_range("A token id", token, 0, vocab_size - 1, whole=True)
         return list(map(int, tokens))
+
+
+def _is_several(prompt: object) -> bool:
+    return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Iterable)
+
+
+def _check_progress(progress: object) -> None:
+    if progress is not None:
+        check_callback("progress", progress, "done", "total")

@@ -2,62 +2,52 @@
 
 import asyncio
 import contextlib
+import math
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from tablm.engine import Engine, Function
-from tablm.engine.cache import Seat, shared_start
-from tablm.engine.sampling import Sampling
+from tablm.engine import Engine
+from tablm.engine.cache import Seat
+from tablm.engine.report import logprobs_in
 from tablm.errors import GPUError, OutOfMemoryError
-from tablm.generation import inspection, stepping
-from tablm.generation.hooks import Hooks, Logits
+from tablm.generation import stepping
+from tablm.generation.decoding import Decoding
+from tablm.generation.feeding import Feed, next_pass
 from tablm.nn import Span
-from tablm.nn.snapshots import STEPS_BACK
-from tablm.ops.sample import NO_TOKEN
+from tablm.nn.recurrent import STEPS_BACK
+from tablm.ops.sample import NO_TOKEN, RANKED, UNDECIDED
 
 # A token takes about 4 ms to come back, which on a fast GPU is two steps. Any may be taken back.
 STEPS_IN_FLIGHT = STEPS_BACK
 MOST_UNREAD = 2  # tokens, after which a request sits out until its reader is back
-REPLY_ROOM = 512  # the cache grows this early, so that the pause seldom falls inside a reply
+NOT_FINITE = (
+    "The model's logits are NaN or infinite. The file may be damaged, or its values too large for "
+    'f16: try precision="exact".'
+)
 
 
-@dataclass(eq=False)
-class Decoding:
-    """One request, as the scheduler sees it."""
-
-    tokens: list[int]  # the prompt, and the reply so far
-    end: int  # the most that those may come to
-    sampling: Sampling
-    seed: int
-    settled: int  # the tokens that the next prompt is likely to share
-    hooks: Hooks = field(default_factory=Hooks)
-    reused: int | None = None  # those of the prompt that were in the cache; None until it starts
-    unread: deque[int] = field(default_factory=deque)
-    over: bool = False
-    error: Exception | None = None
-
-    @property
-    def wants_more(self) -> bool:
-        return not self.over and len(self.tokens) < self.end and len(self.unread) < MOST_UNREAD
+class _Step(NamedTuple):
+    members: list[tuple[Decoding, object]]  # for each row, the request and its run
+    report: Awaitable[NDArray[Any]]
+    logits: dict[int, Awaitable[NDArray[Any]]]  # of the rows that have a processor
 
 
 class Scheduler:
     """The GPU runs a few steps ahead, each taking the tokens that the one before left there.
 
-    When the batch changes, those steps are dropped. That does no harm: a seat counts only tokens
-    that were read back, and a draw depends only on the seed and the position.
+    Requests join and leave between any two steps. A newcomer's prompt gets one pass before each.
     """
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._seats: dict[Decoding, Seat] = {}
+        self._active: dict[Decoding, None] = {}  # those that are being read, the oldest first
         self._waiting: dict[Decoding, asyncio.Future[None]] = {}
-        self._batch: list[Decoding] = []
-        self._in_flight: deque[Awaitable[NDArray[Any]]] = deque()
+        self._in_flight: deque[_Step] = deque()
+        self._last_pass: Awaitable[None] | None = None
+        self._crowd = math.inf  # how many requests the cache has room for, as far as is known
         self._lock = asyncio.Lock()
         self._pump: asyncio.Future[None] | None = None
 
@@ -69,6 +59,7 @@ class Scheduler:
     async def next(self, decoding: Decoding) -> int | None:
         """Its next token, or None once it is ended."""
         if not decoding.unread and not decoding.over:
+            self._active[decoding] = None
             self._waiting[decoding] = arrival = asyncio.get_running_loop().create_future()
             self._pump = self._pump or asyncio.ensure_future(self._serve())
             await arrival
@@ -80,7 +71,9 @@ class Scheduler:
 
     def end(self, decoding: Decoding, error: Exception | None = None) -> None:
         decoding.over, decoding.error = True, error
-        self._seats.pop(decoding, None)
+        self._crowd += 0.25  # the next ones may be shorter. Finding out can cost a prompt's work
+        decoding.unseat()
+        self._active.pop(decoding, None)
         self._wake(decoding)
 
     @contextlib.asynccontextmanager
@@ -88,17 +81,9 @@ class Scheduler:
         """The engine, between two steps. Requests wait, and then catch their seats up again."""
         async with self._lock:
             await self._recover(needed=True)
-            self._disband()
+            for decoding in self._seated():
+                decoding.halt()
             yield self.engine
-
-    async def inspect(
-        self, function: Function, tokens: Sequence[int], last: int
-    ) -> dict[str, NDArray[Any]]:
-        """`inspection.inspect`, between two steps."""
-        async with self.alone() as engine:
-            await engine.cache.make_room(len(tokens))
-            seat = self._take_seat(tokens, self._free_seats() or engine.cache.seats)
-            return await inspection.inspect(engine, function, seat, tokens, last)
 
     async def _serve(self) -> None:
         """A task of its own, so that a reader who is cancelled disturbs nobody."""
@@ -110,21 +95,22 @@ class Scheduler:
                         await self._advance()
                 await asyncio.sleep(0)  # the readers take their tokens, and ask for the next
         except Exception as error:
-            self._disband()
+            for decoding in self._seated():
+                decoding.halt()
             for decoding in list(self._waiting):
                 self.end(decoding, error)
         finally:
-            self._pump = None
+            self._pump, self._crowd = None, math.inf
 
     async def _recover(self, *, needed: bool) -> None:
         """After the GPU was lost, replies under way end with that error. Later ones reload."""
         if not self.must_reload or not (origin := self.engine.origin):
             return
-        self._disband()
+        self._last_pass = None
         try:
             self.engine.arena.check()
         except GPUError as loss:
-            for decoding in list(self._seats):
+            for decoding in self._seated():
                 self.end(decoding, loss)
         if needed or self._waiting:
             old, self.engine = self.engine, await origin.place()
@@ -133,142 +119,186 @@ class Scheduler:
                 self.engine.close()
             old.close()
 
+    def _seated(self) -> list[Decoding]:
+        owners = (seat.owner for seat in self.engine.cache.seats)
+        return [owner for owner in owners if isinstance(owner, Decoding)]
+
     async def _advance(self) -> None:
-        engine, depth = self.engine, STEPS_IN_FLIGHT
-        if self._batch_is_outdated():
-            await self._regroup()
-            depth = 1  # a first token should not wait for later steps to be encoded
-        rows = [(each, self._seats[each]) for each in self._batch if each in self._seats]
-        if not rows or len(rows) < len(self._batch):
-            return
-        if engine.stage:  # a step needs its tokens here first, so none can run ahead
-            await engine.stage([each.tokens[-1] for each, _ in rows])
-            depth = 1
-        if any(each.hooks for each, _ in rows):
-            await self._step_with_hooks(rows)
-            return
-        room = min(min(each.end, engine.cache.capacity + 1) - len(each.tokens) for each, _ in rows)
-        for ahead in range(len(self._in_flight), min(depth, room)):
-            ends = [(seat.index, len(each.tokens) + ahead) for each, seat in rows]
-            spans = [Span(sequence, end - 1, end) for sequence, end in ends]
-            self._in_flight.append(stepping.step(engine, spans))
-        chosen = await self._in_flight.popleft()
-        for (decoding, seat), token in zip(rows, chosen.tolist(), strict=True):
-            self._deliver(decoding, seat, token)
+        """Every wait in here may end a request, so each part looks again at who is left."""
+        steps = self._in_flight
+        while steps and not any(each.run is run for each, run in steps[0].members):
+            steps.popleft()
+        depth = STEPS_IN_FLIGHT
+        if not all(each.run and each.seat and each.seat.owner is each for each in self._active):
+            await self._seat()
+            if await self._catch_up() or not steps:
+                # A first token should not wait for later steps to be encoded.
+                depth = min(depth, len(steps) + 1)
+        while len(steps) < depth and await self._step():
+            pass
+        if steps:
+            await self._read(steps.popleft())
 
-    async def _step_with_hooks(self, rows: list[tuple[Decoding, Seat]]) -> None:
-        engine, batch = self.engine, [each for each, _ in rows]
-        for row, each in enumerate(batch):
+    async def _seat(self) -> None:
+        cache, busy = self.engine.cache, self._busy()
+        most, before = int(min(self._crowd, stepping.most_sequences(self.engine))), len(busy)
+        for each in list(self._active):
+            if each.seat and each.seat.owner is not each:
+                each.unseat()
+            if each.run or each.feed or (not each.seat and len(busy) >= most):
+                continue
             with self._ending_on_error(each):
-                engine.sampler.allow(row, each.hooks.mask())
-        spans = [Span(seat.index, len(each.tokens) - 1, len(each.tokens)) for each, seat in rows]
-        step = stepping.step(engine, spans)
-        wanted = any(each.hooks.reads_logits for each in batch)
-        logits: Any = (
-            await stepping.step_logits(engine, len(rows)) if wanted else [None] * len(rows)
-        )
-        chosen = await step
-        if any(each.hooks.processor for each in batch) and NO_TOKEN not in chosen:
-            edited = logits.copy()
-            for row, each in enumerate(batch):
+                each.take_forced()
+            self._offer(each)
+            if each not in self._active:
+                continue
+            # The last token goes through a decode step, the only program that has a head.
+            tokens = each.tokens[:-1]
+            if each.seat:
+                cache.rewind(each.seat, tokens)
+            else:
+                each.seat = cache.take(tokens, each, busy)
+                busy.add(each.seat)
+            cache.commit(each.seat, each.settled)
+            each.feed = Feed(each.seat, tokens, each.settled, len(each.seat.tokens))
+        if len(busy) > before:
+            try:
+                await stepping.decode_program(self.engine, min(len(busy), most))
+            except OutOfMemoryError as refusal:
+                self._thin_out(len(busy) // 2, refusal)
+
+    def _busy(self) -> set[Seat]:
+        return {each.seat for each in self._active if each.seat and each.seat.owner is each}
+
+    async def _catch_up(self) -> bool:
+        """Say whether any seat lacked tokens, and got a pass. The others start to step."""
+        engine = self.engine
+        program = await engine.program(stepping.fill_cache, engine.most_rows)
+        feeds = [each.feed for each in self._active if each.feed and not each.feed.is_done]
+        spans, tokens = next_pass(engine.cache, feeds, program.rows)
+        if spans and await self._make_room(spans):
+            await engine.run(program, spans, tokens)
+            # One pass runs and one waits: the GPU stays busy, and a cancel comes through soon.
+            self._last_pass, earlier = engine.arena.finish(), self._last_pass
+            if earlier and not all(feed.is_done for feed in feeds):
+                await earlier
+        for each in list(self._active):
+            if each.feed and each.feed.is_done:
+                each.reused = each.feed.reused if each.reused is None else each.reused
+                each.feed, each.run = None, object()
                 with self._ending_on_error(each):
-                    edited[row] = each.hooks.edit(each.tokens, logits[row])
-                    # The first draw has marked its token as seen.
-                    engine.sampler.configure(each.sampling, each.seed, each.tokens, row)
-                    engine.sampler.allow(row, each.hooks.mask())
-            chosen = await stepping.draw_again(engine, edited)
-        for (decoding, seat), token, own in zip(rows, chosen.tolist(), logits, strict=True):
-            self._deliver(decoding, seat, token, own)
+                    await self._configure(each)
+        return bool(spans)
 
-    @contextlib.contextmanager
-    def _ending_on_error(self, decoding: Decoding) -> Iterator[None]:
-        """One request's processor or schema must not end the others."""
+    async def _configure(self, each: Decoding) -> None:
+        if each.seat:
+            sampler = self.engine.sampler
+            await sampler.configure(each.seat.index, each.draws, each.tokens, each.prompt_length)
+
+    async def _make_room(self, spans: Sequence[Span]) -> bool:
         try:
-            yield
-        except Exception as error:
-            self.end(decoding, error)
+            await self.engine.cache.make_room(spans, self._busy())
+        except OutOfMemoryError as refusal:
+            self._thin_out(len(self._busy()) - 1, refusal)
+            return False
+        return True
 
-    def _deliver(
-        self, decoding: Decoding, seat: Seat, token: int, logits: Logits | None = None
-    ) -> None:
-        if token == NO_TOKEN:
+    def _thin_out(self, count: int, refusal: OutOfMemoryError) -> None:
+        """The newest requests beyond that count give up their seats until others have ended."""
+        self._crowd = max(1, count)
+        for each in [each for each in self._active if each.seat][max(0, count) :]:
+            if count > 0:
+                each.unseat()
+            else:
+                self.end(each, refusal)
+
+    async def _step(self) -> bool:
+        """Queue one for all that can take one, and say whether any could."""
+        engine, spans, members = self.engine, list[Span](), list[tuple[Decoding, object]]()
+        options = top_count = 0
+        for each in self._active:
+            # A processor needs each token's logits here, and low-memory mode each token.
+            most_ahead = 1 if each.processor or engine.stage else STEPS_IN_FLIGHT
+            end = len(each.tokens) + each.ahead
+            if each.run and each.seat and each.ahead < most_ahead and end < each.end:
+                spans.append(Span(each.seat.index, end - 1, end))
+                members.append((each, each.run))
+                options, top_count = options | each.options, max(top_count, each.top_count or 0)
+        del spans[(most := stepping.most_sequences(engine)) :], members[most:]
+        if not members or not await self._make_room(spans):
+            return False
+        try:
+            recording = await stepping.any_decode_program(engine, len(spans))
+        except OutOfMemoryError as refusal:
+            self._thin_out(len(spans) // 2, refusal)
+            return False
+        if options & RANKED:
+            await engine.sampler.report.expect(top_count)
+        if engine.stage:
+            await engine.stage([each.tokens[-1] for each, _ in members])
+        report, logits = stepping.step(engine, recording, spans, options), {}
+        for row, (each, _) in enumerate(members):
+            each.ahead += 1
+            if each.processor:
+                logits[row] = engine.arena.read(recording.outputs["logits"].row_range(row, 1))
+        self._in_flight.append(_Step(members, report, logits))
+        return True
+
+    async def _read(self, step: _Step) -> None:
+        lines = await step.report
+        tokens = lines[0, : len(step.members)].tolist()
+        for row, (each, run) in enumerate(step.members):
+            if each.run is not run:
+                continue
+            try:
+                each.ahead -= 1
+                if row in step.logits and tokens[row] != NO_TOKEN:
+                    await self._draw_again(each, (await step.logits[row])[0])
+                else:
+                    self._deliver(each, tokens[row], lines, row)
+            except Exception as error:  # one request's processor or schema must not end the others
+                self.end(each, error)
+
+    async def _draw_again(self, each: Decoding, logits: NDArray[Any]) -> None:
+        edited = each.edited(logits)
+        await self._configure(each)  # the first draw has been counted
+        await self.engine.sampler.report.expect(each.top_count or 0)
+        if each.seat:
+            lines = await stepping.draw_again(self.engine, each.seat, each.options, logits, edited)
+            self._deliver(each, int(lines[0, 0]), lines, 0)
+
+    def _deliver(self, each: Decoding, token: int, lines: NDArray[Any], row: int) -> None:
+        if not (seat := each.seat) or seat.owner is not each:
+            each.unseat()
+        elif token == NO_TOKEN:
             seat.stale = True
-            message = (
-                "The model's logits are NaN or infinite. The file may be damaged, or its "
-                'values too large for f16: try precision="exact".'
-            )
-            self.end(decoding, GPUError(message))
-        elif not decoding.over:
-            decoding.hooks.take(token, logits)
-            seat.tokens.append(decoding.tokens[-1])
-            decoding.tokens.append(token)
-            decoding.unread.append(token)
-            self._wake(decoding)
+            raise GPUError(NOT_FINITE)
+        elif token == UNDECIDED:
+            assert each.draws.guide
+            each.draws.guide.explore()
+            each.halt()
+        else:
+            if each.top_count is not None:
+                each.logprobs += logprobs_in(lines[:, row : row + 1], each.top_count)
+            seat.tokens.append(each.tokens[-1])
+            each.take(token)
+            if each.draws.guide and each.take_forced():
+                each.halt()
+            self._offer(each)
+
+    def _offer(self, each: Decoding) -> None:
+        if each.unread:
+            self._wake(each)
+            if len(each.unread) >= MOST_UNREAD or len(each.tokens) == each.end:
+                self._active.pop(each, None)
 
     def _wake(self, decoding: Decoding) -> None:
         if (arrival := self._waiting.pop(decoding, None)) and not arrival.done():
             arrival.set_result(None)
 
-    def _batch_is_outdated(self) -> bool:
-        batch, capacity = self._batch, self.engine.cache.capacity
-        if not all(each.wants_more and len(each.tokens) <= capacity for each in batch):
-            return True
-        return len(batch) < self.engine.cache.most_seats and any(
-            d not in batch for d in self._waiting
-        )
-
-    def _disband(self) -> None:
-        self._batch = []
-        self._in_flight.clear()
-
-    async def _regroup(self) -> None:
-        """Seat whoever waits, catch each seat up with its request, and start a batch."""
-        engine = self.engine
-        self._disband()
-        await self._seat_the_waiting()
-        members = [each for each in self._seats if each.wants_more]
-        for decoding in members:
-            await self._catch_up(decoding)
-        for count in 1, len(members):  # the batch may shrink during the wait
-            await stepping.decode_program(engine, count)
-        self._batch = [each for each in members if not each.over]
-        for row, each in enumerate(self._batch):
-            engine.sampler.configure(each.sampling, each.seed, each.tokens, row)
-        engine.set_tokens([each.tokens[-1] for each in self._batch])
-
-    async def _seat_the_waiting(self) -> None:
-        """A newcomer may take the seat of a stream that nobody is reading. If that stream is then
-        read again, the two are running side by side, and it gets a seat of its own.
-        """
-        unseated = [each for each in self._waiting if each not in self._seats]
-        returning = any(each.reused is not None for each in unseated)
-        staying = self._seats.keys() if returning else self._seats.keys() & self._waiting.keys()
-        await self.engine.cache.make_seats(len(staying) + len(unseated))
-        for decoding in unseated:
-            empty = [seat for seat in self.engine.cache.seats if seat not in self._seats.values()]
-            options = (returning and empty) or self._free_seats()
-            if options and not decoding.over:
-                self._seats[decoding] = self._take_seat(decoding.tokens, options)
-
-    def _free_seats(self) -> list[Seat]:
-        busy = [seat for each, seat in self._seats.items() if each in self._waiting]
-        return [seat for seat in self.engine.cache.seats if seat not in busy]
-
-    def _take_seat(self, tokens: Sequence[int], options: list[Seat]) -> Seat:
-        """The one that spares the most tokens and throws away the fewest."""
-        best = max(options, key=lambda s: 2 * shared_start(s.tokens, tokens) - len(s.tokens))
-        self._seats = {each: seat for each, seat in self._seats.items() if seat is not best}
-        return best
-
-    async def _catch_up(self, decoding: Decoding) -> None:
+    @contextlib.contextmanager
+    def _ending_on_error(self, decoding: Decoding) -> Iterator[None]:
         try:
-            await self.engine.cache.make_room(min(decoding.end, len(decoding.tokens) + REPLY_ROOM))
-        except OutOfMemoryError as refusal:
-            self.end(decoding, refusal)
-        if seat := self._seats.get(decoding):
-            # The last token goes through a decode step, the only program that has a head.
-            tokens, settled = decoding.tokens[:-1], decoding.settled
-            reused = await stepping.prefill(
-                self.engine, seat, tokens, lambda: decoding.over, settled
-            )
-            decoding.reused = reused if decoding.reused is None else decoding.reused
+            yield
+        except Exception as error:
+            self.end(decoding, error)

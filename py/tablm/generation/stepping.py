@@ -1,19 +1,21 @@
 """The passes that write text: a prompt's, and then one for each token."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tablm import nn
+from tablm import gpu, nn
 from tablm.engine import Engine, Recording
 from tablm.engine.cache import Seat
 from tablm.engine.sampling import Sampler
+from tablm.generation.feeding import Feed, next_pass
 from tablm.nn.network import checked_logits
 from tablm.ops import Tensor
+from tablm.ops.sample import RANKED, recall
 
 STEP_DISPATCHES_PER_SUBMIT = 512  # they are short, and the GPU rests 40 µs between submits
 
@@ -31,16 +33,29 @@ def fill_cache(network: nn.Network, batch: nn.Batch) -> dict[str, Tensor]:
 
 @dataclass(frozen=True)
 class Decode:
-    """Draws each row's next token, and leaves it where the next pass reads it."""
+    """Takes each seat's last token, and leaves the one that it draws in that one's place."""
+
+    sampler: Sampler
+
+    def __call__(self, network: nn.Network, batch: nn.Batch) -> dict[str, Tensor]:
+        gpu.Trace.current().is_step = True
+        recall(self.sampler.seats, batch.positions, batch.tokens)
+        own = logits(network, batch)["logits"]
+        return Draw(self.sampler)(network, batch, own, own) | {"logits": own}
+
+
+@dataclass(frozen=True)
+class Draw:
+    """From the `edited` logits. Log-probabilities are by the model's `own`."""
 
     sampler: Sampler
 
     def __call__(
-        self, network: nn.Network, batch: nn.Batch, given: Tensor | None = None
+        self, _: nn.Network, batch: nn.Batch, own: Tensor, edited: Tensor
     ) -> dict[str, Tensor]:
-        scores = given or logits(network, batch)["logits"]
-        self.sampler(scores, batch.positions, batch.tokens)
-        return {"logits": scores}
+        self.sampler(edited, batch.positions)
+        self.sampler.report.record(own)
+        return {}
 
 
 async def prepare(engine: Engine) -> None:
@@ -48,66 +63,55 @@ async def prepare(engine: Engine) -> None:
     await asyncio.gather(decode_program(engine), engine.program(fill_cache, engine.most_rows))
 
 
+def most_sequences(engine: Engine) -> int:
+    """Of a step, whose logits lie in one buffer."""
+    fitting = engine.arena.device.binding_limit // (4 * engine.network.vocab_size + 16)
+    return 1 << max(1, min(len(engine.cache.seats), engine.most_rows, fitting)).bit_length() - 1
+
+
 async def decode_program(engine: Engine, sequences: int = 1) -> Recording:
-    return await engine.program(Decode(engine.sampler), _step_rows(engine, sequences))
+    """There is one for each power of two."""
+    return await engine.program(Decode(engine.sampler), 1 << (sequences - 1).bit_length())
 
 
-def _step_rows(engine: Engine, sequences: int) -> int:
-    """Several share one program, as compiling one for each number would cost more."""
-    return len(engine.cache.seats) if sequences > 1 else 1
+async def any_decode_program(engine: Engine, sequences: int) -> Recording:
+    """A batch that shrinks makes do with a wider one, rather than wait for kernels to compile."""
+    decode, rows = Decode(engine.sampler), 1 << (sequences - 1).bit_length()
+    while sequences > 1 and rows <= len(engine.cache.seats):
+        if recording := engine.recorded(decode, rows):
+            return recording
+        rows *= 2
+    return await decode_program(engine, sequences)
 
 
-async def prefill(
-    engine: Engine,
-    seat: Seat,
-    tokens: Sequence[int],
-    give_up: Callable[[], bool] = bool,
-    settled: int = 0,
-) -> int:
-    """Make the seat hold `tokens`, and return how many of them it held already.
-
-    The next prompt is likely to share the first `settled`, so the seat can be rewound to there.
-    """
-    reused = engine.cache.rewind(seat, tokens)
-    engine.cache.commit(seat, settled)
+async def prefill(engine: Engine, feeds: Sequence[Feed]) -> None:
+    """Make each seat hold its tokens."""
     previous: Awaitable[None] | None = None
-    for start in range(reused, len(tokens), engine.most_rows):
+    while feeds := [feed for feed in feeds if not feed.is_done]:
         program = await engine.program(fill_cache, engine.most_rows)
-        if give_up():
-            break
-        part = tokens[start : start + program.rows]
-        await engine.run(program, [nn.Span(seat.index, start, start + len(part))], part)
-        # One batch runs and one waits: the GPU stays busy, and a cancel comes through soon.
+        spans, tokens = next_pass(engine.cache, feeds, program.rows)
+        if spans:
+            await engine.run(program, spans, tokens)
+        # One pass runs and one waits: the GPU stays busy, and a cancel comes through soon.
         previous, waiting = engine.arena.finish(), previous
         if waiting:
             await waiting
-    return reused
 
 
-def step(engine: Engine, spans: Sequence[nn.Span]) -> Awaitable[NDArray[Any]]:
-    """Queue one decode step. It takes the tokens that the last one left on the GPU."""
-    engine.arena.check()
-    engine.queue(_decoding(engine, len(spans)), spans, STEP_DISPATCHES_PER_SUBMIT)
-    return _drawn(engine, len(spans))
+def step(
+    engine: Engine, recording: Recording, spans: Sequence[nn.Span], options: int
+) -> Awaitable[NDArray[Any]]:
+    """Queue one decode step, and give its report."""
+    engine.queue(recording, spans, STEP_DISPATCHES_PER_SUBMIT, options)
+    return engine.sampler.report.read(ranked=bool(options & RANKED))
 
 
-async def step_logits(engine: Engine, sequences: int) -> NDArray[np.float32]:
-    """Of the step that was queued last."""
-    return (await _decoding(engine, sequences).read(sequences))["logits"]
-
-
-async def draw_again(engine: Engine, scores: NDArray[np.float32]) -> NDArray[Any]:
-    """The last step's tokens, from other logits than its own. Its table still stands."""
-    rows = _step_rows(engine, len(scores))
-    drawing = await engine.program(Decode(engine.sampler), rows, scores.shape[1])
-    engine.arena.write(drawing.inputs[0], scores)
-    drawing.program.run(len(scores) / rows)
-    return await _drawn(engine, len(scores))
-
-
-def _decoding(engine: Engine, sequences: int) -> Recording:
-    return engine.recorded(Decode(engine.sampler), _step_rows(engine, sequences))
-
-
-def _drawn(engine: Engine, sequences: int) -> Awaitable[NDArray[Any]]:
-    return engine.arena.read(replace(engine.tokens, shape=(sequences,)))
+async def draw_again(
+    engine: Engine, seat: Seat, options: int, own: NDArray[np.float32], edited: NDArray[np.float32]
+) -> NDArray[Any]:
+    """The report of the seat's last step, had the model given the `edited` logits."""
+    drawing = await engine.program(Draw(engine.sampler), 1, len(own), len(own), cached=False)
+    for tensor, values in zip(drawing.inputs, (own, edited), strict=True):
+        engine.arena.write(tensor, values)
+    at = len(seat.tokens)
+    return await step(engine, drawing, [nn.Span(seat.index, at, at + 1)], options)

@@ -3,22 +3,28 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
 from tablm.arguments import check_callback, flag
-from tablm.engine.sampling import Sampling, choose_seed
+from tablm.engine.report import Logprob
+from tablm.engine.sampling import Draws, Sampling, choose_seed
 from tablm.errors import ContextFullError, IncompleteError, UsageError, check_range, shown
-from tablm.generation.hooks import Hooks, Logprob, Processor
-from tablm.generation.scheduler import Decoding, Scheduler
+from tablm.generation.decoding import Decoding, Processor
+from tablm.generation.scheduler import Scheduler
 from tablm.generation.tools import ToolCall
 from tablm.text import StreamDecoder
 from tablm.text.replies import ReplyReader
-from tablm.text.schemas import Guide, Target, target_of
+from tablm.text.schemas import Guide, Target, target_in
+from tablm.text.schemas.targets import CONSTRAINTS
 from tablm.text.stops import StopStrings
 
 FinishReason = Literal["stop", "length", "context", "cancelled", "tool_calls"]
+
+MOST_TOP = 1000  # likeliest tokens, that may be asked for at each place
+MOST_DRAWS = 4096
+BARRED = -1e30  # as a bias, in place of minus infinity
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class Request:
     target: Target | None
     processor: Processor | None
     logprobs: int | None
+    logit_bias: dict[int, float]
 
     @classmethod
     def parse(
@@ -86,14 +93,19 @@ class Request:
         stop: str | Iterable[str] | None = None,
         ignore_eos: bool = False,
         schema: object = None,
+        regex: object = None,
+        grammar: object = None,
         processor: Processor | None = None,
         logprobs: int | bool | None = None,
+        logit_bias: Mapping[int, float] | None = None,
         **sampling: Any,
     ) -> Self:
         known = [each.name for each in fields(Sampling)]
+        if "n" in sampling:
+            raise UsageError("This is one reply. Only generate and chat_completion take n.")
         if unknown := sorted(sampling.keys() - known):
-            others = "seed", "stop", "ignore_eos", "schema", "processor", "logprobs"
-            options = ", ".join(["max_tokens", *known, *others])
+            others = "logit_bias", "seed", "stop", "ignore_eos", "processor", "logprobs"
+            options = ", ".join(["max_tokens", *known, *others, *CONSTRAINTS])
             raise UsageError(f"There is no option {unknown[0]!r}. The options are {options}.")
         if max_tokens is not None:
             check_range("max_tokens", max_tokens, 0, math.inf, whole=True)
@@ -101,15 +113,37 @@ class Request:
             raise UsageError(f"model.sampling must be a tablm.Sampling, not {shown(defaults)}.")
         chosen = replace(defaults, **{k: v for k, v in sampling.items() if v is not None})
         stops, ignore_eos = StopStrings(stop), flag("ignore_eos", ignore_eos)
-        if schema is not None and (stops or ignore_eos):
-            raise UsageError("A schema says where the reply ends: leave out stop and ignore_eos.")
+        target = target_in({"schema": schema, "regex": regex, "grammar": grammar})
+        if target and (stops or ignore_eos):
+            raise UsageError(
+                "A schema, regex or grammar ends the reply itself: leave out stop and ignore_eos."
+            )
         if processor is not None:
             check_callback("processor", processor, "tokens", "logits")
         logprobs = {True: 0, False: None}[logprobs] if isinstance(logprobs, bool) else logprobs
         if logprobs is not None:
-            check_range("logprobs", logprobs, 0, 1000, whole=True)
-        target, seed = None if schema is None else target_of(schema), choose_seed(seed)
-        return cls(chosen, seed, max_tokens, stops, ignore_eos, target, processor, logprobs)
+            check_range("logprobs", logprobs, 0, MOST_TOP, whole=True)
+        seed, bias = choose_seed(seed), _checked_bias(logit_bias)
+        return cls(chosen, seed, max_tokens, stops, ignore_eos, target, processor, logprobs, bias)
+
+
+def _checked_bias(bias: object) -> dict[int, float]:
+    if not isinstance(bias, Mapping | None):
+        raise UsageError(f"logit_bias must be a dict of token ids and numbers, not {shown(bias)}.")
+    checked = {}
+    for token, amount in (bias or {}).items():
+        check_range("A token id in logit_bias", token, 0, math.inf, whole=True)
+        if not (is_barred := isinstance(amount, float) and amount == -math.inf):
+            check_range(f"The logit_bias of {token}", amount, BARRED, -BARRED)
+        checked[int(token)] = BARRED if is_barred else float(amount)
+    return checked
+
+
+def each_draw(options: dict[str, Any], n: int) -> list[dict[str, Any]]:
+    """The options of n replies to one prompt. The first is the one that the seed alone gives."""
+    check_range("n", n, 1, MOST_DRAWS, whole=True)
+    seed, options = choose_seed(options.get("seed")), reusable(options)
+    return [options | {"seed": seed + at * 0x9E3779B97F4A7C15} for at in range(int(n))]
 
 
 def reusable(options: dict[str, Any]) -> dict[str, Any]:
@@ -140,9 +174,9 @@ class Stream:
             )
         self._limit = room if request.max_tokens is None else min(room, request.max_tokens)
         self._scheduler, end = scheduler, len(prompt) + self._limit
-        self.hooks = Hooks(guide, request.processor, request.logprobs)
+        draws = Draws(request.sampling, request.seed, request.logit_bias, guide)
         self._decoding = Decoding(
-            [*prompt], end, request.sampling, request.seed, len(prompt) - 1, self.hooks
+            [*prompt], end, draws, len(prompt) - 1, request.processor, request.logprobs
         )
         self._request, self._decoder, self._prompt_length = request, decoder, len(prompt)
         self._stop_ids = frozenset() if request.ignore_eos else stop_ids
@@ -154,7 +188,7 @@ class Stream:
 
     @property
     def logprobs(self) -> list[Logprob]:
-        return self.hooks.logprobs[: len(self._tokens)]
+        return self._decoding.logprobs[: len(self._tokens)]
 
     @property
     def completion(self) -> Completion:
@@ -167,6 +201,11 @@ class Stream:
         """Say that the next prompt may differ from this one's last `count` tokens on."""
         self._decoding.settled = self._prompt_length - max(1, count)
 
+    def continue_text(self) -> None:
+        """Say that the prompt ends with the start of the reply."""
+        self._decoder.continue_text()
+        self.reader.resume()
+
     def cancel(self) -> None:
         """End the stream where it is. Another task may call this."""
         self._scheduler.end(self._decoding)
@@ -178,7 +217,7 @@ class Stream:
     async def finish(self) -> Completion:
         """Write the rest."""
         while not self.finish_reason:
-            await self.advance()
+            await self.advance(to_the_end=True)
         return self.completion
 
     def __aiter__(self) -> Self:
@@ -199,11 +238,18 @@ class Stream:
                 "tokens is full. Start a new chat, or load the model with a larger `context`."
             )
 
-    async def advance(self) -> str:
-        """Take one token, and return the text that it releases."""
-        token = await self._next_token() if self._limit else None
-        if self.finish_reason:  # cancelled during the wait
-            return ""
+    async def advance(self, *, to_the_end: bool = False) -> str:
+        """Take one token, and return the text that it releases.
+
+        With `to_the_end`, tokens that are still to come are taken without waking this task, which
+        for a large batch would cost more time than the GPU needs.
+        """
+        token = await self._next_token(self._take if to_the_end else None) if self._limit else None
+        return "" if self.finish_reason else self._take(token)  # it may have ended during the wait
+
+    def _take(self, token: int | None) -> str:
+        if token is not None and self._decoding.reused is not None:  # else it was forced at once
+            self._times.append(time.perf_counter())
         ended, text = token in self._stop_ids, ""
         if token is not None and not ended:
             self._tokens.append(token)
@@ -219,24 +265,21 @@ class Stream:
             self._scheduler.end(self._decoding)
         return text
 
-    async def _next_token(self) -> int | None:
+    async def _next_token(self, sink: Callable[[int], object] | None) -> int | None:
         if self._reading:
             raise UsageError("Another task is reading this stream.")
-        self._reading = True
+        self._reading, self._decoding.sink = True, sink
         self._times = self._times or [time.perf_counter()]
         try:
-            token = await self._scheduler.next(self._decoding)
+            return await self._scheduler.next(self._decoding)
         except asyncio.CancelledError:
             self.cancel()
             raise
         finally:
-            self._reading = False
-        if token is not None:
-            self._times.append(time.perf_counter())
-        return token
+            self._reading, self._decoding.sink = False, None
 
     def _stats(self) -> Stats:
-        times, reused = self._times, self._decoding.reused or 0
+        times, reused = self._times, min(self._decoding.reused or 0, self._prompt_length - 1)
         first = times[1] - times[0] if len(times) > 1 else 0.0
         rest = times[-1] - times[1] if len(times) > 2 else 0.0
         return Stats(

@@ -29,14 +29,19 @@ class ToolRounds:
         return messages
 
     @functools.cached_property
+    def sample(self) -> str:
+        """A conversation in which a tool named "probe" is called."""
+        return self._probe(1)
+
+    @functools.cached_property
     def _takes_one_call(self) -> bool:
         """Llama's refuses a message with two calls, although its models write them."""
-        return bool(self._probe(1)) and not self._probe(2)
+        return bool(self.sample) and not self._probe(2)
 
     @functools.cached_property
     def _puts_text_after_results(self) -> bool:
         """Gemma 4's does, and takes that text for the end of the turn."""
-        return _TEXT in self._probe(1).partition(_RESULT)[2]
+        return _TEXT in self.sample.partition(_RESULT)[2]
 
     def _probe(self, count: int) -> str:
         id, function = "call_0001", {"name": "probe", "arguments": {}}

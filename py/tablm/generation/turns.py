@@ -1,31 +1,36 @@
 """One turn: a prompt from messages, and a stream that reads the reply's parts."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tablm.arguments import optional_flag
 from tablm.engine.cache import shared_start
-from tablm.errors import TemplateError
+from tablm.errors import TemplateError, UsageError, shown
 from tablm.generation.stream import Stream
 from tablm.generation.tool_rounds import Message, ToolRounds
 from tablm.text import Tokenizer
 from tablm.text.calls import CALLS, CallFinder
-from tablm.text.replies import THINKING, ReplyReader, open_thinking
-from tablm.text.schemas import Guide
+from tablm.text.replies import THINKING, THINKING_SPACE, ReplyReader, open_thinking
+from tablm.text.schemas import Target, target_in
+from tablm.text.schemas.targets import CONSTRAINTS
 from tablm.text.template import ChatTemplate
 
 Tools = list[dict[str, Any]]  # declarations, in OpenAI's shape
+Switches = Mapping[str, Any]  # variables of a template
 
-NEVER = -1  # no token: after a tool call, a schema does not apply
+_FIXED = ("messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
 
 
-def message_of(reader: ReplyReader) -> Message:
+def message_of(reader: ReplyReader, begun: Mapping[str, Any] | None = None) -> Message:
     """The template decides whether earlier thinking is shown to the model again."""
-    thinking = {"reasoning_content": reader.thinking} if reader.thinking else {}
-    return {"role": "assistant", "content": reader.answer, **thinking}
+    thought, said = ((begun or {}).get(key) or "" for key in ("reasoning_content", "content"))
+    thinking = {"reasoning_content": thought + reader.thinking} if reader.thinking else {}
+    return {"role": "assistant", "content": said + reader.answer, **thinking}
 
 
 class Turns:
-    """Starts turns with one template, and one set of tools."""
+    """Starts turns with one template, its switches, and one set of tools."""
 
     def __init__(
         self,
@@ -33,48 +38,84 @@ class Turns:
         tokenizer: Tokenizer,
         start: Callable[[list[int], dict[str, Any]], Stream],
         tools: Tools,
+        switches: Switches,
     ) -> None:
         self._template, self._tokenizer, self._start = template.chosen_for(tools), tokenizer, start
         self._tools, self._rounds = tools or None, ToolRounds(self._template, tools or None)
+        self._schemas = {
+            t["function"]["name"]: t["function"].get("parameters") or {} for t in tools
+        }
         self._openings: dict[bool | None, list[int]] = {}
-        ids = tokenizer._vocabulary.special
-        self._thinking_ends = {ids[a]: ids[b] for a, b in THINKING.items() if a in ids and b in ids}
+        self._special, self._switches = tokenizer._vocabulary.special, dict(switches)
+        self._thinking = optional_flag("thinking", self._switches.pop("enable_thinking", None))
+        for name in self._switches:
+            if name in _FIXED or not re.search(rf"\b{re.escape(name)}\b", self._template.source):
+                raise UsageError(f"This model's chat template has no switch {shown(name)}.")
 
     def begin(
-        self, messages: Sequence[Message], options: dict[str, Any], thinking: bool | None = None
+        self,
+        messages: Sequence[Message],
+        options: dict[str, Any],
+        *,
+        continues: bool = False,
+        calls: Target | None = None,
     ) -> Stream:
+        """If it `continues`, the last message is the reply's start. `calls` is from `must_call`."""
         if self._tools and "tools" not in self._template.source:
             raise TemplateError("This model's chat template has no place for tools.")
-        messages, may_think = self._rounds.arranged(messages), bool(thinking)
-        prompt = self._prompt(messages, thinking)
-        # A schema's first token would take the place of the one that opens the thinking.
-        undecided = thinking is None and options.get("schema") is not None
-        if undecided and self._thinking_end(prompt) is None:
+        target, thinking = calls or target_in(options), self._thinking
+        begun = self._unfinished(messages, target) if continues else None
+        messages = self._rounds.arranged(messages[:-1] if continues else messages)
+        prompt, may_think = self._prompt(messages, thinking), bool(thinking)
+        # A constraint's first token would take the place of the one that opens the thinking.
+        if target and thinking is None and not self._is_thinking(prompt):
             prompt, thinking = self._prompt(messages, False), False
             may_think = self._always_thinks(messages, prompt)
-        stream = self._start(prompt, options)
-        stream.expect_rewrite(len(self._opening(thinking)))
-        if guide := stream.hooks.guide:
-            self._lead_past_other_parts(guide, prompt, may_think)
-        opened, has_schema = open_thinking(self._ending(prompt)), bool(guide)
+        opened, unsettled = open_thinking(self._ending(prompt)), len(self._opening(thinking))
+        if begun:
+            tokens, opened = self._as_written(begun, opened)
+            prompt, unsettled = prompt + tokens, unsettled + len(tokens)
+        if target:
+            framed = self._framed(target, opened, may_think, may_call=not calls)
+            options = options | dict.fromkeys(CONSTRAINTS) | {"schema": framed}
+        stream, has_schema = self._start(prompt, options), bool(target and not calls)
+        stream.expect_rewrite(unsettled)
         stream.reader.expect_parts(opened, self._finder(has_schema), keeps_space=has_schema)
+        if begun and tokens:
+            stream.continue_text()
         return stream
 
+    def must_call(self, name: str | None, *, several: bool) -> Target:
+        """This tool, or with None any."""
+        from tablm.text.schemas import framing, symbols
+
+        if not self._schemas or (name is not None and name not in self._schemas):
+            raise UsageError(f"tool_choice needs {'tools' if name is None else shown(name)}.")
+        schemas = self._schemas if name is None else {name: self._schemas[name]}
+        markers, sample = symbols.markers_of(self._tokenizer), self._rounds.sample
+        return framing.calls_of(schemas, markers, sample, several=several and name is None)
+
     def _prompt(self, messages: Sequence[Message], thinking: bool | None) -> list[int]:
-        prompt = self._template.encode(messages, tools=self._tools, **_variables(thinking))
+        prompt = self._template.encode(messages, **self._variables(thinking))
         if messages[-1]["role"] == "tool":
             spelled = (id for id in reversed(prompt) if self._tokenizer.token_bytes(id).strip())
             if next(spelled, None) in self._tokenizer.stop_ids:  # the template has ended the turn
                 return prompt + self._opening(thinking)
         return prompt
 
+    def _variables(self, thinking: bool | None) -> dict[str, Any]:
+        stated = {} if thinking is None else {"enable_thinking": thinking}
+        return {"tools": self._tools, **self._switches, **stated}
+
     def _ending(self, prompt: list[int]) -> str:
         return b"".join(map(self._tokenizer.token_bytes, prompt[-32:])).decode(errors="replace")
 
-    def _thinking_end(self, prompt: list[int]) -> int | None:
-        """The token that closes the thinking which the prompt leaves open."""
-        opened = open_thinking(self._ending(prompt)) or ""
-        return self._thinking_ends.get(self._tokenizer._vocabulary.special.get(opened, NEVER))
+    def _has_tokens_for(self, opener: str | None) -> bool:
+        return opener in self._special and THINKING[opener] in self._special
+
+    def _is_thinking(self, prompt: list[int]) -> bool:
+        """Whether the prompt leaves thinking open, which a token will close."""
+        return self._has_tokens_for(open_thinking(self._ending(prompt)))
 
     def _always_thinks(self, messages: Sequence[Message], told_not_to: list[int]) -> bool:
         """Whether the template knows of thinking, and yet cannot turn it off here."""
@@ -85,37 +126,58 @@ class Turns:
             and self._prompt(messages, True) == told_not_to
         )
 
-    def _lead_past_other_parts(self, guide: Guide, prompt: list[int], may_think: bool) -> None:
-        """The schema is for the answer, and not for thinking or calls."""
-        ids = self._tokenizer._vocabulary.special
-        guide.detours = {ids[marker]: NEVER for marker in CALLS if marker in ids and self._tools}
-        if open_thinking(self._ending(prompt)):
-            guide.until = self._thinking_end(prompt)
-            if guide.until is None:
-                raise TemplateError(
-                    "A schema must wait for the token that ends the thinking, and this model has "
-                    "none. Use thinking=False, with a chat template that follows it."
-                )
-        elif may_think:
-            guide.detours |= self._thinking_ends
+    def _framed(
+        self, target: Target, opened: str | None, may_think: bool, may_call: bool
+    ) -> Target:
+        from tablm.text.schemas import framing, symbols
+
+        if opened and not self._has_tokens_for(opened):
+            raise TemplateError(
+                "A schema must wait for the token that ends the thinking, and this model has "
+                "none. Use thinking=False, with a chat template that follows it."
+            )
+        markers, may_call = symbols.markers_of(self._tokenizer), may_call and bool(self._tools)
+        return framing.after_thinking(
+            target, markers, opened, may_think=may_think, may_call=may_call
+        )
+
+    def _unfinished(self, messages: Sequence[Message], target: Target | None) -> Message:
+        last = messages[-1] if messages and isinstance(messages[-1], dict) else {}
+        texts = (last.get(key) or "" for key in ("reasoning_content", "content"))
+        is_text = all(isinstance(text, str) for text in texts) and not last.get("tool_calls")
+        if last.get("role") != "assistant" or not is_text:
+            raise UsageError("Only a last message of the assistant's, in text, can be continued.")
+        if target:
+            raise UsageError("A constraint is for a whole reply, and cannot continue one.")
+        return last
+
+    def _as_written(self, begun: Message, opened: str | None) -> tuple[list[int], str | None]:
+        """The tokens of a reply's start, and the marker that they leave open. A template would
+        close the message, and may leave out its thinking.
+        """
+        thought, said = (begun.get(key) or "" for key in ("reasoning_content", "content"))
+        opener = opened or next((each for each in THINKING if each in self._template.source), None)
+        if not opener or not (opened or thought):
+            return self._tokenizer._encode_further(said), None
+        first, before, after = THINKING_SPACE[opener]
+        text = ("" if opened else opener + first) + thought
+        text += before + THINKING[opener] + after + said if said else ""
+        return self._tokenizer._encode_further(text), None if said else opener
 
     def _finder(self, has_schema: bool) -> CallFinder | None:
         if not self._tools:
             return None
-        declared: list[Mapping[str, Any]] = [tool["function"] for tool in self._tools]
-        schemas = {each["name"]: each.get("parameters") or {} for each in declared}
         if has_schema:
-            return CallFinder(schemas, only_first=True)
+            return CallFinder(self._schemas, only_first=True)
         has_markers = any(marker in self._template.source for marker in CALLS)
-        return CallFinder(schemas, "first" if has_markers else "first or last")
+        return CallFinder(self._schemas, "first" if has_markers else "first or last")
 
     def _opening(self, thinking: bool | None) -> list[int]:
         """The tokens that open a reply. A template may spell them otherwise once the reply is
         history: Qwen's then leaves out the thinking, with the token that starts it.
         """
         if thinking not in self._openings:
-            greeting = [{"role": "user", "content": "Hello"}]
-            variables = {"tools": self._tools, **_variables(thinking)}
+            greeting, variables = [{"role": "user", "content": "Hello"}], self._variables(thinking)
             try:
                 opened, bare = (
                     self._template.encode(greeting, add_generation_prompt=opens, **variables)
@@ -125,7 +187,3 @@ class Turns:
                 opened = bare = []
             self._openings[thinking] = opened[shared_start(opened, bare) :]
         return self._openings[thinking]
-
-
-def _variables(thinking: bool | None) -> dict[str, Any]:
-    return {} if thinking is None else {"enable_thinking": thinking}

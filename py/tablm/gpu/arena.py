@@ -1,7 +1,8 @@
 """One owner's GPU buffers: allocating, writing, reading and freeing them."""
 
+import contextlib
 import functools
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,6 +36,7 @@ class Arena:
         self.variants: dict[str, str] = {}  # for each job, the kernel that its programs use
         self.lender: Arena | None = None  # of weights that its programs read
         self.closed = False
+        self.growths = 0  # after each, programs bind the new buffers
         self._storages: set[Storage] = set()
         self._constants: dict[bytes, Storage] = {}
 
@@ -66,6 +68,40 @@ class Arena:
         storage = Storage(size, self.replayer.allocate(size), lasting=True)
         self._storages.add(storage)
         return storage
+
+    async def grow(self, sizes: Mapping[Storage, int], purpose: str) -> None:
+        """Move each to a buffer of at least that size. A refusal changes nothing."""
+        sizes = {storage: size for storage, size in sizes.items() if size > storage.size}
+        if not sizes:
+            return
+        async with self.tentatively():
+            larger = [self.allocate(size, purpose) for size in sizes.values()]
+        for old, new in zip(sizes, larger, strict=True):
+            self.replayer.copy(old.buffer, 0, new.buffer, 0, old.size)
+            old.buffer, old.size, new.buffer = new.buffer, new.size, old.buffer
+            self.free(new)
+        self.growths += 1
+
+    @contextlib.asynccontextmanager
+    async def tentatively(self) -> AsyncIterator[None]:
+        """For a block that allocates, and never waits. If the GPU refuses, it gives those buffers
+        back, and the fault does not spoil the arena.
+        """
+        own, before = self.replayer, set(self._storages)
+        trial = self.replayer = _replayer_class().new(self.device.handle)
+        try:
+            try:
+                yield
+            finally:
+                self.replayer, added = own, self._storages - before
+            await trial.settle()
+            self.check()  # it may have been closed during the wait
+            self._raise_for(trial.fault)
+        except BaseException:
+            for storage in added:
+                self.free(storage)
+            self.scratch = [each for each in self.scratch if each not in added]
+            raise
 
     def buffer_of(self, storage: Storage) -> JsValue:
         """A constant is uploaded when it is first asked for."""
@@ -105,13 +141,18 @@ class Arena:
         places = source.storage.buffer, source.offset, target.storage.buffer, target.offset
         self.replayer.copy(*places, source.extent)
 
+    def copy_within(self, moves: Sequence[tuple[View, View]], spare: Storage) -> None:
+        """Each from one place in a buffer to another, which WebGPU does only by way of a second."""
+        places = [(a.storage.buffer, a.offset, b.offset, a.extent) for a, b in moves]
+        self.replayer.copyWithin(browser.to_js(places), spare.buffer)
+
     def read(self, view: View) -> Awaitable[NDArray[Any]]:
         """The values as they are after the work queued so far, however late this is awaited."""
 
         def unpack(data: JsValue) -> NDArray[Any]:
             flat = np.frombuffer(data.to_memoryview(), NUMPY_TYPES[view.dtype])
-            if view.rows == 1:  # as every step's tokens are, for which this is quicker
-                return flat[: view.width].reshape(view.shape)
+            if view.stride == view.width * flat.itemsize:  # as in a step's report: this is quicker
+                return flat[: view.rows * view.width].reshape(view.shape)
             rows = np.lib.stride_tricks.as_strided(
                 flat, (view.rows, view.width), (view.stride, flat.itemsize)
             )
@@ -147,7 +188,10 @@ class Arena:
                 f"The GPU was lost ({self.device.lost}). Try again: a model then reloads itself, "
                 "and a named run goes on from its checkpoint."
             )
-        if fault := self.replayer.fault:
+        self._raise_for(self.replayer.fault)
+
+    def _raise_for(self, fault: JsValue) -> None:
+        if fault:
             if fault.kind == "memory":
                 raise OutOfMemoryError(
                     f"{self.device.description} ran out of memory on the way to "

@@ -138,6 +138,8 @@ def _broadcast(operand: Binding) -> str:
 
 def bound_range(view: View) -> tuple[int, int]:
     """The offset and the size at which `view` is bound."""
+    if view.storage.grows:
+        return 0, view.storage.size
     start = view.offset % BINDING_ALIGNMENT
     return view.offset - start, round_up(start + view.extent, 16)
 

@@ -60,4 +60,6 @@ def weight_types() -> tuple[str, ...]:
 def layout(dtype: str) -> Layout:
     if dtype in ("U32", "BITS"):  # token ids and positions; words that a kernel takes as they are
         return Layout(1, 4)
+    if dtype == "KV8":  # Q8_0 as a cache has it: written too, and read a quad at a time
+        return layout("Q8_0")
     return Layout(**templates.exported(f"quant/{dtype}", "layout"))

@@ -17,7 +17,8 @@ def prune(dispatches: Sequence[Dispatch], outputs: Collection[Storage]) -> list[
     needed, kept = set(outputs), []
     for step in reversed(dispatches):
         if any(view.storage.lasting or view.storage in needed for view in step.writes.values()):
-            needed.update(view.storage for view in step.inputs())
+            # A kernel may also read what it writes.
+            needed.update(view.storage for view in (*step.inputs(), *step.outputs()))
             kept.append(step)
     return kept[::-1]
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Iterable, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from tablm import browser
 from tablm.browser import JsValue
@@ -17,11 +17,26 @@ from tablm.gpu.view import Storage, View
 DISPATCHES_PER_SUBMIT = 96
 
 
+class _Launch(NamedTuple):
+    pipeline: Pipeline
+    views: list[View]
+    step: Dispatch
+
+    def row(self, arena: Arena) -> tuple[object, ...]:
+        """As replay.js takes it."""
+        pipeline, views, step = self
+        ranges = [(arena.buffer_of(view.storage), *kernel.bound_range(view)) for view in views]
+        return pipeline.handle, pipeline.layout, ranges, step.grid, step.batched, step.option
+
+
 class Program:
     """A flat list of pipeline, bind group and grid."""
 
     def __init__(self, arena: Arena, dispatches: Sequence[Dispatch], steps: JsValue) -> None:
-        self.arena, self.dispatches, self._steps = arena, dispatches, steps
+        self.arena, self._steps = arena, steps
+        self.dispatches = [step for step in dispatches if not step.option]  # those that always run
+        self._growths = arena.growths
+        self._growing: dict[int, _Launch] = {}  # by their places, the steps whose buffers may grow
 
     @classmethod
     async def build(cls, trace: Trace, outputs: Iterable[View] = (), *, fuse: bool = True) -> Self:
@@ -46,29 +61,43 @@ class Program:
             writable = tuple(binding.writable for binding in each.buffers)
             return await arena.device.compile(each.name, kernel.source(each), writable)
 
-        launches = [kernel.specialize(step) for step in dispatches]
-        kernels = list(dict.fromkeys(each for each, _ in launches))
+        specialized = [kernel.specialize(step) for step in dispatches]
+        kernels = list(dict.fromkeys(each for each, _ in specialized))
         compiled = await asyncio.gather(*map(compile_one, kernels))
         pipelines = dict(zip(kernels, compiled, strict=True))
         await arena.settle()
-        rows = []
-        for step, (each, views) in zip(dispatches, launches, strict=True):
-            ranges = [(arena.buffer_of(view.storage), *kernel.bound_range(view)) for view in views]
-            pipeline = pipelines[each]
-            rows.append((pipeline.handle, pipeline.layout, ranges, step.grid, step.batched))
-        steps = arena.replayer.bind(browser.to_js(rows))
+        launches = [
+            _Launch(pipelines[each], views, step)
+            for step, (each, views) in zip(dispatches, specialized, strict=True)
+        ]
+        rows = [launch.row(arena) for launch in launches]
+        program = cls(arena, dispatches, arena.replayer.bind(browser.to_js(rows)))
+        for place, launch in enumerate(launches):
+            if any(view.storage.grows for view in launch.views):
+                program._growing[place] = launch
         await arena.settle()
-        return cls(arena, dispatches, steps)
+        return program
 
-    def run(self, share: float = 1, per_submit: int = DISPATCHES_PER_SUBMIT) -> None:
-        """Queue the work for the first `share` of the rows that it was recorded with."""
+    def run(
+        self, share: float = 1, per_submit: int = DISPATCHES_PER_SUBMIT, options: int = 0
+    ) -> None:
+        """Queue the work for the first `share` of the rows that it was recorded with.
+
+        `options` has the bits of the optional kernels to run: see `Shader.option`.
+        """
+        self.arena.replayer.replay(self._current_steps(), share, per_submit, options)
+
+    def _current_steps(self) -> JsValue:
         self.arena.check()
-        self.arena.replayer.replay(self._steps, share, per_submit)
+        if self._growths != self.arena.growths:
+            rows = [launch.row(self.arena) for launch in self._growing.values()]
+            self.arena.replayer.rebind(self._steps, *map(browser.to_js, ([*self._growing], rows)))
+            self._growths = self.arena.growths
+        return self._steps
 
     async def time_dispatches(self) -> list[float]:
         """Run it once, and give the seconds of each dispatch. The device must have timestamps."""
-        self.arena.check()
-        data = await self.arena.replayer.time(self._steps, DISPATCHES_PER_SUBMIT)
+        data = await self.arena.replayer.time(self._current_steps(), DISPATCHES_PER_SUBMIT)
         self.arena.check()
         stamps = data.to_memoryview().cast("Q")
         # The GPU's counter may be reset between the two.

@@ -59,22 +59,38 @@
     });
   }
 
-  /** Turns [pipeline, layout, [[buffer, offset, size], ...], grid, batched] rows into steps. */
+  copyWithin(moves, spare) {
+    this.#watch("work", () => {
+      const encoder = this.#device.createCommandEncoder();
+      for (const [buffer, source, target, size] of moves) {
+        encoder.copyBufferToBuffer(buffer, source, spare, 0, size);
+        encoder.copyBufferToBuffer(spare, 0, buffer, target, size);
+      }
+      this.#device.queue.submit([encoder.finish()]);
+    });
+  }
+
+  /** Makes steps of [pipeline, layout, [[buffer, offset, size], ...], grid, batched, option]. */
   bind(rows) {
     return this.#watch("work", () =>
-      rows.map(([pipeline, layout, ranges, grid, batched]) => {
+      rows.map(([pipeline, layout, ranges, grid, batched, option = 0]) => {
         const entries = ranges.map(([buffer, offset, size], binding) => ({
           binding,
           resource: { buffer, offset, size },
         }));
         const group = this.#device.createBindGroup({ layout, entries });
-        return { pipeline, group, grid, batched };
+        return { pipeline, group, grid, batched, option };
       }),
     );
   }
 
+  rebind(steps, places, rows) {
+    this.bind(rows)?.forEach((step, index) => (steps[places[index]] = step));
+  }
+
   /** Submits `steps`, `batch` at a time, on the first `share` of each batched grid's y axis. */
-  replay(steps, share, batch) {
+  replay(all, share, batch, options) {
+    const steps = all.filter(({ option }) => !(option & ~options));
     this.#watch("work", () => {
       for (let start = 0; start < steps.length; start += batch) {
         const encoder = this.#device.createCommandEncoder();
@@ -92,7 +108,8 @@
   }
 
   /** Submits each step in a pass of its own, and gives the timestamps of their starts and ends. */
-  async time(steps, batch) {
+  async time(all, batch) {
+    const steps = all.filter(({ option }) => !option);
     const size = 16 * steps.length;
     const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
     const stamps = this.#watch("work", () => this.#device.createBuffer({ size, usage }));
@@ -123,19 +140,19 @@
 
   /** The bytes as they are once the work submitted so far has run. Look at `fault` before use. */
   async read(buffer, offset, size) {
-    const small = size <= 64; // a token or a verdict: its buffer is worth keeping for the next
+    const small = size <= 4096; // tokens or a verdict: its buffer is worth keeping for the next
     const reader = this.#watch("work", () => {
       const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
       const target =
         (small && this.#idleReaders.pop()) ||
-        this.#device.createBuffer({ size: Math.max(size, 64), usage });
+        this.#device.createBuffer({ size: Math.max(size, 4096), usage });
       this.copy(buffer, offset, target, 0, size);
       return target;
     });
     const checked = this.settle();
     try {
-      await this.#nudged(reader.mapAsync(GPUMapMode.READ));
-      const bytes = reader.getMappedRange().slice(0, size);
+      await this.#nudged(reader.mapAsync(GPUMapMode.READ, 0, size));
+      const bytes = reader.getMappedRange(0, size).slice(0);
       reader.unmap();
       if (small) this.#idleReaders.push(reader);
       else reader.destroy();

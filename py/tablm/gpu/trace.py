@@ -29,6 +29,7 @@ class Shader:
     """A kernel that later passes know by its type. Its fields are constants of its template."""
 
     path: ClassVar[str]  # under shaders/
+    option: ClassVar[int] = 0  # if it has this bit, a program runs it only when asked to
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,10 @@ class Dispatch:
     parts: tuple["Dispatch", ...] = ()  # that were joined into this one: see fusion/
     prologue: tuple["Dispatch", ...] = ()
     shader: Shader | None = None
+
+    @property
+    def option(self) -> int:
+        return self.shader.option if self.shader else 0
 
     def operands(self) -> Iterator[View]:
         for formula in self.epilogue:
@@ -73,6 +78,7 @@ class Trace:
     additions: Mapping[str, View] = field(default_factory=dict)  # to the values of those names
     calls: dict[Hashable, tuple[View, View]] = field(default_factory=dict)  # each module's x and y
     conversions: dict[Hashable, Any] = field(default_factory=dict)  # each is made only once
+    is_step: bool = False  # each row is the next token of a sequence of its own
     _open: ClassVar[list["Trace"]] = []
 
     def __enter__(self) -> Self:

@@ -26,6 +26,7 @@ class Storage:
     content: bytes | None = None  # of a constant, which gets a buffer in each arena that uses it
     space: str = "storage"  # or "workgroup" or "private", for a value that stays in one dispatch
     hands: int = 1  # each row's quads are dealt out like cards, and stored one hand after another
+    grows: bool = False  # it is bound whole, so kernels know nothing of its size: see `Arena.grow`
 
 
 @dataclass(frozen=True, eq=False, repr=False)

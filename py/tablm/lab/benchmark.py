@@ -43,7 +43,7 @@ async def bench(
 
     async def decode_rate(**options: Any) -> float:
         out = await model.generate(prompt(2), max_tokens=decode, ignore_eos=True, **options)
-        return out.stats.decode_tokens_per_second
+        return float(out.stats.decode_tokens_per_second)
 
     async def one_run(number: int) -> dict[str, float]:
         show(f"run {number} of {runs}" if number else "warming up", number, runs + 2)

@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 from tablm import gpu
 from tablm.engine import Engine
+from tablm.engine.sampling import Draws, Sampling
 from tablm.errors import UsageError, check_range
 from tablm.generation import Model, stepping
+from tablm.generation.feeding import Feed
 from tablm.generation.stepping import STEP_DISPATCHES_PER_SUBMIT
 from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.lab.common import Progress, check_model, checked_progress, usual_sizes
@@ -52,7 +54,7 @@ async def profile(
     async with model.alone() as engine:
         try:
             show("timing a whole step", 0, 3)
-            program, traffic = await _aim(engine, job, prompt)
+            program, traffic = await _aim(engine, job, prompt, model.sampling)
             per_submit = STEP_DISPATCHES_PER_SUBMIT if job == "decode" else DISPATCHES_PER_SUBMIT
             await warm_up(program)
             step_seconds = await seconds_per_run(program, 0.25, per_submit)
@@ -100,13 +102,18 @@ async def _time_call(model: Model, prompt: list[int], count: int) -> tuple[float
     return time.perf_counter() - start, clock.seconds
 
 
-async def _aim(engine: Engine, job: str, prompt: list[int]) -> tuple[gpu.Program, Traffic]:
+async def _aim(
+    engine: Engine, job: str, prompt: list[int], sampling: Sampling
+) -> tuple[gpu.Program, Traffic]:
     """A program that can be run again and again at the same positions."""
     known, new = (prompt[:-1], prompt[-1:]) if job == "decode" else ([], prompt[:-1])
-    await engine.cache.make_room(len(prompt))
-    function = stepping.Decode(engine.sampler) if job == "decode" else stepping.fill_cache
-    recording, seat = await engine.program(function, len(new)), engine.cache.seats[0]
-    await stepping.prefill(engine, seat, known)
+    seat, function = (
+        engine.cache.take([]),
+        stepping.fill_cache if job == "prefill" else stepping.Decode(engine.sampler),
+    )
+    recording = await engine.program(function, len(new))
+    await stepping.prefill(engine, [Feed(seat, known)])
+    await engine.sampler.configure(seat.index, Draws(sampling, 0), prompt, len(prompt))
     await engine.run(recording, [Span(seat.index, len(known), len(known) + len(new))], new)
     return recording.program, Traffic(engine.cache.room, len(new), len(known) + len(new))
 

@@ -7,8 +7,11 @@ import numpy as np
 
 from tablm import gpu
 from tablm.errors import GPUError, OutOfMemoryError
-from tablm.nn.state import KeyValueRing, Recurrent, Room
-from tablm.ops import Tensor
+from tablm.gpu.view import ceil_div
+from tablm.nn import Recurrent
+from tablm.nn.pages import PAGE, PageTable
+from tablm.nn.state import Room
+from tablm.ops import KeyValues, Tensor
 from tablm.tuning.measuring import random_tensor, seconds_per_run
 
 THREADS, LOADS = 256, 32
@@ -30,14 +33,18 @@ class Traffic:
         self._rows = rows
         self._seen = {  # the positions that attention reads
             view.storage: min(length, kv.window + rows - 1 if kv.window else length)
-            for kv in (each.kv for each in room.states.values() if isinstance(each, KeyValueRing))
+            for kv in room.kept.values()
+            if isinstance(kv, KeyValues)
             for view in (kv.keys, kv.values)
         }
         self._slot_bytes = {  # a recurrent state is read from one slot and written to another
             state.slots.storage: 2 * state.slots.stride
-            for state in room.states.values()
+            for state in room.kept.values()
             if isinstance(state, Recurrent)
         }
+        for state in room.states:  # of a page table, only one sequence's entries are read
+            if isinstance(state, PageTable):
+                self._slot_bytes[state.tensor.storage] = 4 * ceil_div(length, PAGE)
 
     def of(self, step: gpu.Dispatch, *, lasting_only: bool = False) -> int:
         """`lasting_only` leaves out the activations, which may never leave the GPU's caches."""

@@ -9,6 +9,7 @@ from typing import Literal
 
 from tablm import gpu
 from tablm.arguments import check_callback, check_choice, flag, optional_flag
+from tablm.engine.engine import KV_TYPES
 from tablm.errors import ChangedFileError, FormatError, UsageError, check_range
 from tablm.generation import Model, Sampling
 from tablm.loading import memory, weights
@@ -27,12 +28,14 @@ class _Options:
     context: int | None
     precision: str
     quantize: str | None
+    kv: str | None
     low_memory: bool | None = None
     memory_limit: int | None = None
     progress: weights.Progress | None = None
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, ("fast", "exact"))
+        check_choice("kv", self.kv, (None, *KV_TYPES))
         if self.quantize is not None:
             _quantization(self.quantize)
         optional_flag("low_memory", self.low_memory)
@@ -52,6 +55,7 @@ async def load(
     tokenizer: object = None,
     token: str | None = None,
     quantize: str | None = None,
+    kv: str | None = None,
     low_memory: bool | None = None,
     memory_limit: int | None = None,
 ) -> Model:
@@ -68,12 +72,13 @@ async def load(
     tokenizer     for an export of TabGPT's, which has none: the URL or File of its tokenizer
     token         a Hugging Face access token, for a gated or private repository
     quantize      "Q8_0" or "Q4_0": round the matrices of a file of floats to that type
+    kv            the type of the KV cache: "F32", "F16" or "Q8_0", each half the one before
     low_memory    leave Gemma 4's largest table on disk. By default, only if the whole does not fit
     memory_limit  the most bytes of GPU memory that the load may take
 
     What went otherwise than asked, such as a full cache, is warned of and kept in `model.notes`.
     """
-    options = _Options(context, precision, quantize, low_memory, memory_limit, progress)
+    options = _Options(context, precision, quantize, kv, low_memory, memory_limit, progress)
     flag("cache", cache)
     start, may_retry = time.perf_counter(), True
     # An awaited JavaScript error leaves a cycle that holds its callers, and so earlier models.
@@ -111,9 +116,10 @@ async def estimate(
     tokenizer: object = None,
     token: str | None = None,
     quantize: str | None = None,
+    kv: str | None = None,
 ) -> Estimate:
     """What `load` would download, and take on this GPU. It reads no weights and stores nothing."""
-    options = _Options(context, precision, quantize)
+    options = _Options(context, precision, quantize, kv)
     flag("cache", cache)
     await gpu.device()
     files = await locate(source, token, cache=cache)
@@ -151,9 +157,9 @@ def _placement(files: ModelFiles, contents: Contents, options: _Options) -> Plac
     kind = _quantization(wanted) if wanted else None
     if kind and gpu.layout(stored := _main_type(contents)).quantized:
         raise UsageError(f"{files.name} is quantized already, as {stored}. Leave out quantize=.")
-    exact = options.precision == "exact"
+    exact, metadata = options.precision == "exact", contents.metadata
     return Placement(
-        network, tensors, contents.file, files, int(context), exact, kind, contents.metadata
+        network, tensors, contents.file, files, int(context), exact, kind, metadata, options.kv
     )
 
 

@@ -26,6 +26,7 @@ class Placement:
     exact: bool
     quantize: str | None
     metadata: Mapping[str, Any]
+    kv: str | None = None
     low_memory: bool = False
 
     async def reserve(self, arena: gpu.Arena) -> tuple[Engine, DiskRows | None]:
@@ -44,7 +45,7 @@ class Placement:
             return SlicedTensor.allocate(arena, weight.shape, dtype)
 
         self.network.bind(supply)
-        engine = Engine(self.network, arena, self.context, exact=self.exact)
+        engine = Engine(self.network, arena, self.context, exact=self.exact, kv=self.kv)
         engine.origin, engine.stage = self, rows.stage if rows else None
         return engine, rows
 

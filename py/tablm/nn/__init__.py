@@ -15,7 +15,8 @@ from tablm.nn.layers import (
 )
 from tablm.nn.module import Module, Part, parameter
 from tablm.nn.network import Network, Shape
-from tablm.nn.state import Recurrent, State
+from tablm.nn.recurrent import Recurrent
+from tablm.nn.state import State
 from tablm.ops import Tensor
 from tablm.ops.table import Span
 

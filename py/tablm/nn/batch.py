@@ -5,9 +5,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
-from tablm import ops
+from tablm import gpu, ops
 from tablm.errors import UnsupportedError, UsageError
-from tablm.nn.state import KeyValueRing, Room, S
+from tablm.nn.pages import key_values
+from tablm.nn.state import Room, S
 from tablm.ops import Tensor
 from tablm.ops.matvec import MATVEC_ROWS
 
@@ -30,16 +31,16 @@ class Batch:
 
     @property
     def is_short(self) -> bool:
-        """Whether it has as few rows as a decode step, and wants the kernels of one."""
-        return self.positions.width <= MATVEC_ROWS
+        """Whether each span has a row or a few, and wants the kernels of a decode step."""
+        return self.positions.width <= MATVEC_ROWS or gpu.Trace.current().is_step
 
     def store(self, layer: int, k: Tensor, v: Tensor, window: int | None = None) -> None:
         """Add keys and values, of which a row sees those less than `window` slots away."""
         if not self._room:
             self.layers[layer] = ops.KeyValues(k, v, window, cached=False, longest=self._longest)
             return
-        ring = self.state(layer, KeyValueRing, k.shape[1:], window)
-        self.layers[layer] = replace(ring.kv, apart=self.is_short)
+        kv = self.state(layer, key_values, k.shape[1:], window)
+        self.layers[layer] = replace(kv, apart=self.is_short)
         ops.append(self.layers[layer], k, v, self.positions)
 
     def attend(self, layer: int, q: Tensor, scale: float) -> Tensor:
@@ -49,7 +50,7 @@ class Batch:
         return ops.attention(q, self.layers[layer], self.positions, scale)
 
     def state(self, layer: int, kind: Callable[..., S], *arguments: Any) -> S:
-        """The layer's `State`, which is made as kind(room, *arguments) at the first pass."""
+        """What the layer keeps, which is made as kind(room, *arguments) at the first pass."""
         if not self._room:
             raise UnsupportedError(
                 "A layer with a recurrent state, such as DeltaNet, needs a cache. It cannot be "

@@ -1,19 +1,22 @@
 """Attention, over a cache or over the batch itself. `positions` is the table of the pass."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from tablm import gpu
 from tablm.errors import UnsupportedError, UsageError
 from tablm.gpu.view import ceil_div
 from tablm.ops.launch import THREADS, on_software, one_thread_each, one_thread_manages, subgroup_for
+from tablm.ops.matvec import MATVEC_ROWS
+from tablm.ops.prompt_attention import choose_tiles
 from tablm.ops.tape import NoGradient, activation, like, remember
 from tablm.ops.tensor import Tensor
 
 LARGEST_HEAD = 1024
 MOST_SPLITS = 128
 SHORT_WINDOW = 512
+STEP_ROWS = 64  # the most of a decode step
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,23 @@ class KeyValues:
     longest: int | None = None  # of the sequences in those rows, which bounds the backward pass
     seats: int = 1  # sequences, each with a ring
     apart: bool = False  # whether each row gets its own workgroups, which suits a pass of few
+    # [sequences, pages]. With it, `keys` and `values` are the first of many pages, which take the
+    # place of rings: slot s lies in the page that this names for s // ring.
+    pages: Tensor | None = None
 
     @property
     def ring(self) -> int:
         return self.keys.rows // self.seats
 
+    def reads(self, positions: Tensor) -> dict[str, Tensor]:
+        """What a kernel needs to find a slot."""
+        return {"positions": positions} | ({"pages": self.pages} if self.pages else {})
+
     @property
     def visible(self) -> int:
         """The most keys of the cache that one query sees."""
-        return min(self.window or self.ring, self.ring)
+        slots = self.ring * (self.pages.width if self.pages else 1)
+        return min(self.window or slots, slots)
 
 
 @dataclass(frozen=True)
@@ -76,11 +87,18 @@ def choose_teams(q: Tensor, kv: KeyValues) -> Teams | None:
     if not subgroup or quads > 4 * lanes or lanes < min(subgroup, 16):
         return None
     room = min(device.most_threads // lanes, (device.workgroup_memory - 512) // (16 * quads))
-    if kv.visible <= SHORT_WINDOW and room >= 16:
+    if kv.visible <= SHORT_WINDOW and room >= 16 and q.rows <= MATVEC_ROWS:
         return Teams(lanes, min(lanes, 1 << room.bit_length() - 1), heads=1, splits=1)
     heads = math.gcd(q.width // kv.keys.width, 4)
     teams = min(lanes, 1 << (room // heads).bit_length() - 1, 4) if room >= 2 * heads else 1
-    return Teams(lanes, teams, heads, min(MOST_SPLITS // 2, ceil_div(kv.visible, 4 * teams)))
+    return Teams(lanes, teams, heads, _splits(q, kv, 4 * teams, MOST_SPLITS // 2))
+
+
+def _splits(q: Tensor, kv: KeyValues, tile: int, most: int) -> int:
+    """Many rows occupy a GPU by themselves."""
+    if q.rows > MATVEC_ROWS:
+        most = max(1, most * MATVEC_ROWS // 2 // q.rows // (1 if kv.visible > SHORT_WINDOW else 2))
+    return min(most, ceil_div(kv.visible, tile))
 
 
 def choose_walk(q: Tensor, kv: KeyValues) -> Walk:
@@ -91,7 +109,7 @@ def choose_walk(q: Tensor, kv: KeyValues) -> Walk:
     if (q.rows > 1 and not kv.apart) or not kv.cached:
         return Walk(64, 2, 2, 4) if quads > 16 else Walk(64, 4, 1, 4)
     walk = Walk(128, blocks=1, lanes=32 if quads >= 64 else 16, unrolled=16)
-    return replace(walk, splits=min(MOST_SPLITS, ceil_div(kv.visible, walk.tile)))
+    return replace(walk, splits=_splits(q, kv, walk.tile, MOST_SPLITS))
 
 
 @dataclass(frozen=True)
@@ -104,11 +122,13 @@ class Append(gpu.Shader):
 def append(kv: KeyValues, k: Tensor, v: Tensor, positions: Tensor) -> None:
     """Write each row of k and v into the cache, at its slot."""
     for x, cache in ((k, kv.keys), (v, kv.values)):
+        in_bytes = cache.dtype == "KV8"
         gpu.dispatch(
-            Append(kv.ring),
-            one_thread_each(x.quads, x.rows),
-            reads={"x": x, "positions": positions},
+            "attention/append_bytes" if in_bytes else Append(kv.ring),
+            one_thread_each(ceil_div(x.quads, 16) if in_bytes else x.quads, x.rows),
+            reads={"x": x, **kv.reads(positions)},
             writes={"cache": cache},
+            ring=kv.ring,
             threads=THREADS,
         )
 
@@ -127,11 +147,20 @@ def attention(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tens
         return _plain(q, kv, positions, scale)
     if kv.cached and (rows == 1 or kv.apart) and (teams := choose_teams(q, kv)):
         return _decode(q, kv, positions, scale, teams)
+    if kv.pages and rows > STEP_ROWS and (tiles := choose_tiles(q, kv.keys)):
+        y = Tensor.empty(q.shape)
+        gpu.dispatch(
+            tiles,
+            (heads, rows // 32, 1),
+            reads=tiles.operands(q=q, k=kv.keys, v=kv.values) | kv.reads(positions),
+            writes={"y": y},
+            **_constants(q, kv, scale),
+        )
+        return y
     walk = choose_walk(q, kv)
     y = activation((rows, heads * walk.splits, size))
     softmax = Tensor.empty((rows, heads * walk.splits, 4))
-    reads = {"q": q, "k": kv.keys, "v": kv.values, "positions": positions}
-    constants = {"head_size": size, "scale": float(scale), "window": kv.window}
+    reads, constants = _reads(q, kv, positions), _constants(q, kv, scale)
     together = 1 if kv.apart else rows  # rows whose queries may share a workgroup
     groups = rows // together * ceil_div(together * heads // key_heads, 4 * walk.blocks)
     gpu.dispatch(
@@ -139,8 +168,6 @@ def attention(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tens
         (key_heads, groups, walk.splits),
         reads=reads,
         writes={"y": y, "softmax": softmax},
-        cached=kv.cached,
-        ring=kv.ring,
         apart=kv.apart,
         **constants,
         **asdict(walk),
@@ -176,19 +203,24 @@ def attention(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tens
     return remember(y, (q, kv.keys, kv.values), backward)
 
 
+def _reads(q: Tensor, kv: KeyValues, positions: Tensor) -> dict[str, Tensor]:
+    return {"q": q, "k": kv.keys, "v": kv.values, **kv.reads(positions)}
+
+
+def _constants(q: Tensor, kv: KeyValues, scale: float) -> dict[str, Hashable]:
+    place = {"window": kv.window, "cached": kv.cached, "ring": kv.ring}
+    return {"head_size": q.shape[-1], "scale": float(scale), **place}
+
+
 def _plain(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tensor:
-    rows, heads, size = q.shape
+    rows, heads, _ = q.shape
     y = Tensor.empty(q.shape)
     gpu.dispatch(
         "attention/plain",
         (ceil_div(heads, 4), rows, 1),
-        reads={"q": q, "k": kv.keys, "v": kv.values, "positions": positions},
+        reads=_reads(q, kv, positions),
         writes={"y": y},
-        head_size=size,
-        scale=float(scale),
-        window=kv.window,
-        cached=True,
-        ring=kv.ring,
+        **_constants(q, kv, scale),
         threads=4,
     )
     return y
@@ -200,13 +232,9 @@ def _decode(q: Tensor, kv: KeyValues, positions: Tensor, scale: float, plan: Tea
     gpu.dispatch(
         "attention/decode",
         (heads // plan.heads, rows, plan.splits),
-        reads={"q": q, "k": kv.keys, "v": kv.values, "positions": positions},
+        reads=_reads(q, kv, positions),
         writes={"y": y, "softmax": softmax},
-        head_size=size,
-        scale=float(scale),
-        window=kv.window,
-        cached=True,
-        ring=kv.ring,
+        **_constants(q, kv, scale),
         subgroup=subgroup_for(plan.lanes * plan.teams * plan.heads),
         **asdict(plan),
     )

@@ -111,7 +111,7 @@ def convolve(x: Tensor, taps: Tensor, state: DeltaState) -> Tensor:
     y, spans = Tensor.empty(x.shape), min(state.route.rows, x.rows)
     gpu.dispatch(
         "delta_net/convolve",
-        (ceil_div(x.quads, THREADS), ceil_div(x.rows, steps), spans),
+        (ceil_div(x.quads, THREADS), ceil_div(x.rows, steps), 1),
         reads={"x": x, "taps": taps, "route": state.route},
         writes={"y": y, "history": state.history},
         steps=steps,

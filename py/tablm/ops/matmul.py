@@ -4,7 +4,7 @@ from tablm import gpu
 from tablm.errors import UsageError
 from tablm.gpu.view import ceil_div, round_up
 from tablm.ops.launch import THREADS, one_thread_each
-from tablm.ops.matvec import MATVEC_ROWS, matvec
+from tablm.ops.matvec import matvec, suits_matvec
 from tablm.ops.tape import activation, like, remember
 from tablm.ops.tensor import Tensor
 from tablm.ops.tilings import Product, Tiling
@@ -17,7 +17,7 @@ def matmul(x: Tensor, w: Tensor) -> Tensor:
         raise UsageError(f"{x} cannot be multiplied by the transpose of {w}.")
     y = activation((x.rows, w.rows))
     for first_row, part in w.slices():
-        if x.rows <= MATVEC_ROWS:
+        if suits_matvec(x, part):
             matvec(x, part, y, first_row // 4)
         else:
             product(x, part, y, first_quad=first_row // 4)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from tablm import gpu
 from tablm.errors import UnsupportedError
 from tablm.gpu.layout import pieces
-from tablm.gpu.trace import flat_grid
+from tablm.gpu.trace import Grid, flat_grid
 from tablm.gpu.view import ceil_div, round_up
 from tablm.ops.launch import on_software, subgroup_for
 from tablm.ops.tensor import Tensor
 from tablm.ops.tilings import as_bytes
 
 MATVEC_ROWS = 8
+SMALL = 1 << 27  # weights times rows of x, up to which tiles would leave most of a GPU idle
 LARGE = 1 << 25  # weights, from which repeating a norm in each workgroup costs more than a dispatch
 
 
@@ -55,6 +56,17 @@ class MatVec(gpu.Shader):
         return self.lanes * 4 // self.share * self.teams
 
 
+def suits_matvec(x: Tensor, w: Tensor) -> bool:
+    """A step of many sequences goes through a small matrix once for each `MATVEC_ROWS` of them."""
+    is_small = gpu.Trace.current().is_step and x.rows * w.rows * w.width <= SMALL
+    return x.rows <= MATVEC_ROWS or (is_small and not x.rows % MATVEC_ROWS)
+
+
+def matvec_grid(x: gpu.View, workgroups: int) -> Grid:
+    across, _, layers = flat_grid(workgroups)
+    return across, ceil_div(x.rows, MATVEC_ROWS), layers
+
+
 def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
     trace, quantized = gpu.Trace.current(), gpu.layout(w.dtype).quantized
     device, weights = trace.arena.device, w.rows * w.width
@@ -88,7 +100,7 @@ def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
 
 def matvec(x: Tensor, w: Tensor, y: Tensor, first_quad: int) -> None:
     plan = choose_matvec(x, w)
-    grid = flat_grid(ceil_div(w.rows, 4 * plan.teams))
+    grid = matvec_grid(x, ceil_div(w.rows, 4 * plan.teams))
     gpu.dispatch(
         plan,
         grid,
@@ -97,5 +109,6 @@ def matvec(x: Tensor, w: Tensor, y: Tensor, first_quad: int) -> None:
         first_quad=first_quad,
         groups_across=grid[0],
         chained=False,
+        x_rows=min(x.rows, MATVEC_ROWS),
         subgroup=subgroup_for(plan.threads),
     )

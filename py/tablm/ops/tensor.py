@@ -24,6 +24,19 @@ class Tensor(gpu.View):
         return replace(temporary, storage=arena.allocate(temporary.storage.size, purpose))
 
     @classmethod
+    def growing(
+        cls, arena: gpu.Arena, shape: tuple[int, ...], dtype: str, count: int = 1, purpose: str = ""
+    ) -> Self:
+        """The first of `count` such tensors in one buffer, to which `Arena.grow` may add more.
+
+        Kernels reach the others by rows past its last.
+        """
+        first = cls.empty(shape, dtype)
+        storage = arena.allocate(count * first.storage.size, purpose or "A tensor")
+        storage.grows = True
+        return replace(first, storage=storage)
+
+    @classmethod
     def constant(cls, array: NDArray[Any]) -> Self:
         """A small table that the program being recorded carries with it."""
         dtype = "U32" if array.dtype.kind in "iu" else "F32"

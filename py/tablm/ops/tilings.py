@@ -171,8 +171,8 @@ class Matrix(Tiling):
             return super().operands(task)
         # Training reads w again on the way back. Inference converts it while staging.
         copied = task.w.dtype == "F16" or isinstance(gpu.Trace.current(), Tape)
-        w = _once(_as_halves, task.w, False) if copied else task.w
-        return {"x": _once(_as_halves, task.x), "w": w}
+        w = _once(as_halves, task.w, False) if copied else task.w
+        return {"x": _once(as_halves, task.x), "w": w}
 
 
 def _once(convert: Callable[[Tensor], Tensor], x: Tensor, batched: bool = True) -> Tensor:
@@ -201,7 +201,7 @@ def _round(x: Tensor) -> Tensor:
     return blocks
 
 
-def _as_halves(x: Tensor) -> Tensor:
+def as_halves(x: Tensor) -> Tensor:
     """Words of eight f16, which a kernel only has to copy. It converts other operands itself."""
     if gpu.layout(x.dtype).quantized or x.width % 8:
         return x

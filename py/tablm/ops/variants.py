@@ -37,7 +37,7 @@ def _register(device: gpu.Device) -> list[Tiling]:
 def _dot8(device: gpu.Device) -> list[Tiling]:
     if "packed_4x8_integer_dot_product" not in device.language:
         raise UnsupportedError("it needs 8-bit dot products")
-    return [Dot8(64, 64, 64, 8, 1)]
+    return [Dot8(rows, 64, 64, rows // 8, 1) for rows in (64, 32, 16)]
 
 
 def _unit(device: gpu.Device) -> MatrixUnit:
@@ -118,6 +118,8 @@ def choose_tiling(task: Product, exact: bool) -> tuple[Tiling, int]:
     def workgroups(tiling: Tiling) -> int:
         return ceil_div(task.m, tiling.tile_m) * ceil_div(task.n, tiling.tile_n)
 
+    if isinstance(options[0], Dot8):  # its lower tiles are only for passes of so few rows
+        options = [each for each in options if each.tile_m >= task.m][-1:] or options[:1]
     tiling = next((each for each in options if workgroups(each) >= BUSY_WORKGROUPS), options[-1])
     if isinstance(tiling, Plain):
         return tiling, 1

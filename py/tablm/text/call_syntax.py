@@ -1,6 +1,7 @@
 """The spellings of one tool call, without the markers around it. docs/library.md lists them."""
 
 import contextlib
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -83,6 +84,13 @@ def _typed(text: str, key: str, schema: Mapping[str, Any]) -> Any:
 
 def _fits(value: Any, key: str, schema: Mapping[str, Any]) -> bool:
     try:
+        schema = json.loads(json.dumps(schema), object_hook=_or_null)
         return not problem_with(value, schema.get("properties", {}).get(key, True), schema)
-    except (Error, TypeError, AttributeError, RecursionError):  # a request's schema may be any JSON
+    # A request's schema may be any JSON.
+    except (Error, TypeError, AttributeError, RecursionError, ValueError, re.error):
         return False
+
+
+def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
+    """transformers declares an optional parameter with a keyword that JSON Schema lacks."""
+    return {"anyOf": [schema, {"type": "null"}]} if schema.get("nullable") is True else schema

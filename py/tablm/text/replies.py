@@ -5,6 +5,8 @@ from tablm.text.stops import StopStrings, safe_length
 
 # What opens the thinking, and what closes it: Qwen's spelling, then Gemma 4's.
 THINKING = {"<think>": "</think>", "<|channel>": "<channel|>"}
+# The white space that models write after an opener, before its closer, and after that.
+THINKING_SPACE = {"<think>": ("\n", "\n", "\n\n"), "<|channel>": ("thought\n", "", "")}
 _NAMES = {"<|channel>": "thought"}  # what follows an opener, and is no part of the thinking
 
 
@@ -28,7 +30,7 @@ class ReplyReader:
         self._part = "answer"
         self._text, self._known = "", 0  # of the present part; and how much of it has been given
         self._opener, self._name = "", ""
-        self._keeps_space, self._trims = False, False
+        self._keeps_space = self._trims = self._resumes = False
 
     def expect_parts(
         self, opened: str | None, finder: CallFinder | None, *, keeps_space: bool = False
@@ -38,6 +40,10 @@ class ReplyReader:
         """
         self._part, self._opener = ("thinking", opened) if opened else ("start", "")
         self._finder, self._keeps_space = finder, keeps_space
+
+    def resume(self) -> None:
+        """The prompt ends inside the thinking or the answer, so white space at first is real."""
+        self._part, self._resumes = "thinking" if self._opener else "answer", True
 
     @property
     def stopped(self) -> bool:
@@ -75,7 +81,9 @@ class ReplyReader:
             thought = "" if self._name.startswith(thought) else thought[: self._known]
         elif finder and not cut_short:
             thought, self.calls = finder.split_thought(thought, self._known)
-        self.thinking = thought.removeprefix(self._name).strip()
+        self.thinking = (
+            thought.rstrip() if self._resumes else thought.removeprefix(self._name).strip()
+        )
 
     def _read_answer(self, final: bool) -> None:
         if self._trims and not self._known:

@@ -9,6 +9,8 @@ from tablm.errors import UsageError, shown
 from tablm.text.bpe import Bpe
 from tablm.text.vocabulary import Kind, Piece, Vocabulary
 
+_UNSPELLED = frozenset(map(int, (Kind.CONTROL, Kind.UNKNOWN, Kind.UNUSED)))
+
 
 class Tokenizer:
     """Made by `tokenizer_from_gguf` or `tokenizer_from_json`.
@@ -66,6 +68,20 @@ class Tokenizer:
             return token.encode()
         return self._bpe.to_bytes(token, user_defined=kind == Kind.USER_DEFINED)
 
+    def _all_bytes(self) -> list[bytes]:
+        """As `token_bytes`, with nothing for a control token."""
+        spell, own, unspelled = self._bpe.to_bytes, int(Kind.USER_DEFINED), _UNSPELLED
+        pairs = zip(self._vocabulary.tokens, self._vocabulary.kinds, strict=True)
+        return [b"" if k in unspelled else spell(t, user_defined=k == own) for t, k in pairs]
+
+    def _encode_further(self, text: str) -> list[int]:
+        """As it follows other text: without the space that some tokenizers put first."""
+        if self._bpe.adds_space(first=True):
+            start, whole = self.encode("\n"), self.encode("\n" + text)
+            if whole[: len(start)] == start:
+                return whole[len(start) :]
+        return self.encode(text)
+
     def _encode_pieces(self, pieces: Iterable[Piece]) -> list[int]:
         ids: list[int] = []
         for piece in pieces:
@@ -92,6 +108,9 @@ class StreamDecoder:
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._first = not continues  # no text has come yet
         self._after_special = False
+
+    def continue_text(self) -> None:
+        self._first = False
 
     def push(self, id: int) -> str:
         """The text that this token completes; it may be empty."""

@@ -1,183 +1,225 @@
 """From a JSON Schema to a grammar of some of its valid documents, on one line, keys in order."""
 
-import json
-from collections.abc import Mapping
-from typing import Any
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from tablm.errors import UnsupportedError, UsageError
-from tablm.text.schemas.checking import problem_with, resolve
-from tablm.text.schemas.grammar import (
-    Byte,
-    Later,
-    Repeat,
-    Rule,
-    between,
-    choice,
-    one_of,
-    optional,
-    sequence,
+from tablm.text.schemas import formats, regular
+from tablm.text.schemas.checking import (
+    NONE_OF,
+    UNLIKE,
+    dependencies_of,
+    problem_with,
+    resolve,
+    same,
 )
-from tablm.text.schemas.numbers import BOUNDS, number_rule
+from tablm.text.schemas.containers import Containers, counts, keys_of
+from tablm.text.schemas.dialects import JSON, Dialect
+from tablm.text.schemas.grammar import Choice, Rule, choice, pruned, sequence
+from tablm.text.schemas.negation import Negation
+from tablm.text.schemas.numbers import number_rule
+from tablm.text.schemas.parts import KINDS, Part
+from tablm.text.schemas.patterns import term_of
+from tablm.text.schemas.regular import Term
+from tablm.text.schemas.strings import following
 
-Schema = Mapping[str, Any]
+MOST_WORK = 100_000  # parts and properties, each counted as often as it is combined with others
+_COUNTED = {"object": "Properties", "array": "Items", "string": "Length"}
+_DEALT_WITH = ("$ref", "allOf", "anyOf", "oneOf", "enum")
 
-_NOTES = {
-    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
-    *("$schema", "$id", "$comment", "$defs", "definitions"),
-}
-_COUNTS = ("minItems", "maxItems", "minLength", "maxLength")
-_KEYWORDS: dict[str, Any] = {
-    "type": str | list,
-    "const": object,
-    "$ref": str,
-    "properties": Mapping,
-    **dict.fromkeys(("enum", "anyOf", "allOf", "required", "prefixItems"), list),
-    **dict.fromkeys(("items", "additionalProperties"), Mapping | bool),
-    **dict.fromkeys(_COUNTS, int),
-    **dict.fromkeys(BOUNDS, int | float),
-}
-_TYPES = {
-    "object": ("properties", "required", "additionalProperties"),
-    "array": ("items", "prefixItems", "minItems", "maxItems"),
-    "string": ("minLength", "maxLength"),
-    "number": BOUNDS,
-    **dict.fromkeys(("integer", "boolean", "null"), ()),
-}
-
-_TAIL, _HEX = between(0x80, 0xBF), one_of("0123456789abcdefABCDEF")
-_CHARACTER = choice(
-    [
-        Byte(frozenset(range(0x20, 0x7F)) - set(b'"\\')),
-        sequence("\\", one_of('"\\/bfnrt')),
-        sequence("\\u", one_of("0123456789abcefABCEF"), _HEX, _HEX, _HEX),  # so no surrogate
-        sequence(between(0xC2, 0xDF), _TAIL),
-        sequence(between(0xE0, 0xE0), between(0xA0, 0xBF), _TAIL),
-        sequence(Byte(frozenset(range(0xE1, 0xF0)) - {0xED}), _TAIL, _TAIL),
-        sequence(between(0xED, 0xED), between(0x80, 0x9F), _TAIL),
-        sequence(between(0xF0, 0xF0), between(0x90, 0xBF), _TAIL, _TAIL),
-        sequence(between(0xF1, 0xF3), _TAIL, _TAIL, _TAIL),
-    ]
-)
-_COMMA, _COLON = (sequence(mark, optional(" ")) for mark in ",:")
+Fork = list[list[Part]]  # a value meets all the parts of one of these
 
 
-def compile_schema(schema: Schema) -> Rule:
-    return _Compiler(schema).rule(schema, "#")
+class _Conditions(NamedTuple):
+    """All that one value must meet, sorted by what has to be done about it."""
+
+    parts: tuple[Part, ...] = ()
+    forks: tuple[Fork, ...] = ()
+    unwanted: tuple[Part, ...] = ()
+
+
+def compile_schema(schema: Any, dialect: Dialect = JSON, also: Any = True) -> Rule:
+    try:
+        rule = _Compiler(schema).rule([Part(schema, "#"), Part(also, "#")], dialect)
+    except (TypeError, AttributeError) as error:  # in a part that was only looked at in passing
+        raise UsageError(f"The schema is malformed: {error}.") from None
+    if not (rule := rule and pruned(rule)):
+        raise UsageError(
+            "No value meets the schema, or none that tablm can tell from what its `oneOf` or `not` "
+            "rules out."
+        )
+    return rule
 
 
 class _Compiler:
-    def __init__(self, root: Schema) -> None:
-        self._root = root
-        self._rules: dict[str, Rule] = {}
-        self._anything = Later(lambda: choice(self._typed(kind, {}, "#") for kind in _TYPES))
+    """Its methods give None where no value is left."""
 
-    def rule(self, schema: object, place: str) -> Rule:
-        if schema is True or not (keywords := _keywords(schema, place)):
-            return self._anything
-        assert isinstance(schema, Mapping)
-        for joiner in keywords & {"$ref", "anyOf", "allOf"}:
-            if len(keywords) > 1 or (joiner == "allOf" and len(schema[joiner]) != 1):
-                raise UnsupportedError(
-                    f"tablm cannot follow {joiner!r} together with other conditions (at {place})."
-                )
-            if joiner == "$ref":
-                return self._reference(schema[joiner])
-            parts = enumerate(schema[joiner])
-            return _some([self.rule(part, f"{place}/{joiner}/{at}") for at, part in parts], place)
-        if keywords & {"enum", "const"}:
-            values = [schema["const"]] if "const" in schema else schema["enum"]
-            valid = [value for value in values if not problem_with(value, schema, self._root)]
-            return _some([sequence(json.dumps(v, ensure_ascii=False)) for v in valid], place)
-        implied = [kind for kind, own in _TYPES.items() if keywords.intersection(own)]
-        kinds = schema.get("type", implied)
-        kinds = [kinds] if isinstance(kinds, str) else kinds
-        return _some([self._typed(kind, schema, place) for kind in kinds], place)
+    def __init__(self, root: Any) -> None:
+        self._root, self._work = root, 0
+        self._rules: dict[tuple[object, ...], Rule | None] = {}
+        self._negations: dict[int, dict[str, Any]] = {}
+        self._known: dict[int, Any] = {}  # the schemas that were checked, which keeps their ids
 
-    def _reference(self, pointer: str) -> Rule:
-        if pointer not in self._rules:
-            self._rules[pointer] = Later(lambda: made)
-            made = self.rule(resolve(pointer, self._root), pointer)
-        return self._rules[pointer]
+    def rule(self, parts: Sequence[Part], dialect: Dialect) -> Rule | None:
+        parts = [part for part in parts if part.schema is not True] or [Part(_ANY, "#")]
+        if (key := (dialect, *dict.fromkeys(id(part.schema) for part in parts))) not in self._rules:
+            self._rules[key] = itself = Choice(())  # for a schema that contains itself
+            self._known |= {-id(part.schema): part.schema for part in parts}
+            made = self._rules[key] = self._meeting(_Conditions(), parts, dialect)
+            itself.options = (made,) if made else ()
+        return self._rules[key]
 
-    def _typed(self, kind: object, schema: Schema, place: str) -> Rule:
-        least, most = (schema.get(key) for key in (_COUNTS[:2] if kind == "array" else _COUNTS[2:]))
-        if most is not None and (least or 0) > most:
-            return _some([], place)
+    def _meeting(self, old: _Conditions, more: Sequence[Part], dialect: Dialect) -> Rule | None:
+        if not (new := self._joined(old, more)):
+            return None
+        if new.forks:
+            rest = new._replace(forks=new.forks[1:])
+            return _some([self._meeting(rest, branch, dialect) for branch in new.forks[0]])
+        if (values := _listed(new.parts)) is not None:
+            own = [Part(_own(part.schema), part.place) for part in new.parts]
+            self._spend(len(values) * len(own) // 4)
+            return _some([dialect.literal(v) for v in values if self._allows(v, own)])
+        return _some([self._unlike(kind, new, dialect) for kind in _kinds(new.parts)])
+
+    def _joined(self, old: _Conditions, more: Sequence[Part]) -> _Conditions | None:
+        parts, forks, unwanted, waiting = [*old.parts], [*old.forks], [*old.unwanted], [*more]
+        while waiting:
+            schema = (part := waiting.pop(0)).schema
+            if schema is False or id(schema) in part.trail:
+                return None
+            if schema is True or any(schema is other.schema for other in parts):
+                continue
+            if id(schema) not in self._known:
+                part.check()
+                self._known[id(schema)] = schema
+            parts.append(part)
+            waiting[:0] = part.branches("allOf")
+            if "$ref" in schema:
+                waiting.insert(0, part.beside(schema["$ref"], resolve(schema["$ref"], self._root)))
+            unwanted += [part.beside("not", schema["not"])] if "not" in schema else []
+            forks += self._forks(part)
+        self._spend(sum(1 + len(part.schema.get("properties", ())) for part in parts))
+        return _Conditions(tuple(parts), tuple(forks), tuple(unwanted))
+
+    def _spend(self, work: int) -> None:
+        self._work += work
+        if self._work > MOST_WORK:
+            raise UnsupportedError(
+                "The schema is too large, or its branches combine in too many ways: tablm stops "
+                f"after {MOST_WORK:,} steps of work."
+            )
+
+    def _forks(self, part: Part) -> Iterator[Fork]:
+        def negated(other: Part) -> Part:
+            return other._replace(schema=self._negated(other.schema))
+
+        if "anyOf" in part.schema:
+            yield [[branch] for branch in part.branches("anyOf")]
+        if "oneOf" in part.schema:
+            branches = list(part.branches("oneOf"))
+            yield [[one, *(negated(b) for b in branches if b is not one)] for one in branches]
+        if "if" in part.schema:
+            test, yes, no = (
+                part.beside(k, part.schema.get(k, True)) for k in ("if", "then", "else")
+            )
+            yield [[test, yes], [negated(test), no]]
+        for name, needs in dependencies_of(part.schema):
+            ways = {"properties": {name: False}}, {"required": [name], "allOf": [needs]}
+            yield [[part.beside("dependencies", way)] for way in ways]
+
+    def _negated(self, schema: Any) -> dict[str, Any]:
+        return self._negations.setdefault(id(schema), {"not": schema})
+
+    def _values(self, parts: Sequence[Part]) -> list[Any] | None:
+        values = _listed(new.parts) if (new := self._joined(_Conditions(), parts)) else []
+        return values and [value for value in values if self._allows(value, parts)]
+
+    def _allows(self, value: Any, parts: Sequence[Part]) -> bool:
+        return not any(problem_with(value, part.schema, self._root) for part in parts)
+
+    def _unlike(self, kind: str, conditions: _Conditions, dialect: Dialect) -> Rule | None:
+        """Each unwanted schema is failed in the first way that leaves some value."""
+        if not conditions.unwanted:
+            return self._typed(kind, conditions.parts, dialect)
+        (first, *_), rule = conditions.unwanted, None
+        chosen, bare = [Part({"type": kind}, first.place)], conditions._replace(unwanted=())
+        for part in conditions.unwanted:
+            so_far = self._joined(bare, chosen)
+            negation = Negation(kind, self._root, self._negated, *keys_of((so_far or bare).parts))
+            for way in negation.ways(part.schema):
+                if rule := self._meeting(bare, [*chosen, Part(way, part.place)], dialect):
+                    chosen.append(Part(way, part.place))
+                    break
+            else:
+                return None
+        return rule
+
+    def _typed(self, kind: str, parts: Sequence[Part], dialect: Dialect) -> Rule | None:
+        least, most = counts(parts, _COUNTED.get(kind, ""))
+        if most is not None and least > most:
+            return None
+        containers = Containers(parts, dialect.of_containers, self.rule, self._values, self._allows)
         match kind:
             case "object":
-                return sequence("{", self._members(schema, place), "}")
+                return containers.object()
             case "array":
-                return sequence("[", self._items(schema, least or 0, most, place), "]")
+                return containers.array()
             case "string":
-                return sequence('"', Repeat(_CHARACTER, least or 0, most), '"')
+                term = regular.both(term for part in parts for term in _terms(part))
+                with following(f"the string's pattern or format (at {parts[-1].place})"):
+                    return dialect.text(term, least, most)
             case "integer" | "number":
-                return number_rule(schema, whole=kind == "integer") or _some([], place)
-            case "boolean":
-                return choice(["true", "false"])
-            case "null":
-                return sequence("null")
-        raise UsageError(f"In the schema, {kind!r:.40} is no type (at {place}).")
-
-    def _members(self, schema: Schema, place: str) -> Rule:
-        """Keys of the model's own choosing come only where the schema names none."""
-        required, others = schema.get("required", []), schema.get("additionalProperties", True)
-        properties = dict(schema.get("properties", {}))
-        properties |= {name: others for name in required if name not in properties}
-        if not properties and others is not False:
-            key = self._typed("string", {}, place)
-            member = sequence(key, _COLON, self.rule(others, f"{place}/additionalProperties"))
-            return optional(member, Repeat(sequence(_COMMA, member)))
-        # From the end: what may follow when no member has been written yet, and when one has.
-        first = later = sequence()
-        for name, inner in reversed(properties.items()):
-            value = self.rule(inner, f"{place}/properties/{name}")
-            member = sequence(json.dumps(name, ensure_ascii=False), _COLON, value, later)
-            skips = name not in required
-            first = choice([member, *[first] * skips])
-            later = choice([sequence(_COMMA, member), *[later] * skips])
-        return first
-
-    def _items(self, schema: Schema, least: int, most: int | None, place: str) -> Rule:
-        named = list(enumerate(schema.get("prefixItems", [])))[:most]
-        heads = [self.rule(inner, f"{place}/prefixItems/{at}") for at, inner in named]
-        if schema.get("items") is False or most == len(heads):
-            tail = sequence() if least <= len(heads) else _some([], place)
-            least = len(heads)
-        else:
-            item = self.rule(schema.get("items", True), f"{place}/items")
-            heads = heads or [item]
-            rest = most and most - len(heads)
-            tail = Repeat(sequence(_COMMA, item), max(0, least - len(heads)), rest)
-        for at, head in reversed(list(enumerate(heads))):
-            tail = sequence(*[_COMMA] * bool(at), head, tail)
-            tail = tail if at < least else optional(tail)
-        return tail
+                with following(f"multipleOf (at {parts[-1].place})"):
+                    return number_rule([part.schema for part in parts], whole=kind == "integer")
+        return choice(["true", "false"]) if kind == "boolean" else sequence("null")
 
 
-def _keywords(schema: object, place: str) -> set[str]:
-    if not isinstance(schema, Mapping):
-        raise UsageError(f"Expected a schema at {place}, not {schema!r:.40}.")
-    for key in schema.keys() - _NOTES:
-        if key not in _KEYWORDS:
-            raise UnsupportedError(
-                f"tablm cannot follow the schema keyword {key!r:.40} (at {place}). "
-                f"It follows {', '.join(sorted(_KEYWORDS))}."
-            )
-        if not _may_be(key, schema[key]):
-            raise UsageError(f"In the schema, {key} cannot be {schema[key]!r:.40} (at {place}).")
-    return set(schema.keys() - _NOTES)
+_ANY: dict[str, Any] = {}
 
 
-def _may_be(keyword: str, value: Any) -> bool:
-    if not isinstance(value, _KEYWORDS[keyword]):
-        return False
-    if keyword in (*BOUNDS, *_COUNTS):
-        least = 0 if keyword in _COUNTS else -1e100
-        return not isinstance(value, bool) and bool(least <= value < 1e100)
-    return keyword not in ("required", "type") or all(isinstance(name, str) for name in value)
+def _some(options: list[Rule | None]) -> Rule | None:
+    return choice(filter(None, options)) if any(options) else None
 
 
-def _some(options: list[Rule], place: str) -> Rule:
-    if not options:
-        raise UsageError(f"No value meets the schema (at {place}).")
-    return choice(options)
+def _listed(parts: Sequence[Part]) -> list[Any] | None:
+    """The values that all `enum` and `const` among them have, if there are any such keywords."""
+    lists = [[part.schema["const"]] for part in parts if "const" in part.schema]
+    lists += [part.schema["enum"] for part in parts if "enum" in part.schema]
+    if not lists:
+        return None
+    shortest, *others = sorted(lists, key=len)
+    return [v for v in shortest if all(any(same(v, each) for each in other) for other in others)]
+
+
+def _own(schema: dict[str, Any]) -> dict[str, Any]:
+    """Without what is already dealt with, and would take long to check again."""
+    return {key: value for key, value in schema.items() if key not in _DEALT_WITH}
+
+
+def _kinds(parts: Sequence[Part]) -> list[str]:
+    kinds, stated = set(KINDS), [part.schema["type"] for part in parts if "type" in part.schema]
+    for each in stated:
+        own = {each} if isinstance(each, str) else set(each)
+        kinds &= own | ({"integer"} if "number" in own else set())
+    keywords = {key for part in parts for key in part.schema}
+    implied = {kind for kind, own in KINDS.items() if keywords.intersection(own)}
+    kinds = implied if implied and not stated else kinds
+    return [
+        kind for kind in KINDS if kind in kinds and not (kind == "integer" and "number" in kinds)
+    ]
+
+
+def _terms(part: Part) -> Iterator[Term]:
+    schema = part.schema
+    if (name := schema.get("format")) in formats.FORMATS:
+        yield term_of(formats.FORMATS[name], search=False)
+    for pattern in [schema["pattern"]] if "pattern" in schema else []:
+        with following(f"the pattern {pattern!r:.80} (at {part.place})"):
+            yield term_of(pattern, search=True)
+    for pattern in schema.get(UNLIKE, ()):
+        with following(f"the pattern {pattern!r:.80} (at {part.place})"):
+            yield regular.but(term_of(pattern, search=True, sure=False))
+    for text in schema.get(NONE_OF, ()):
+        letters = (regular.character((ord(each), ord(each) + 1)) for each in reversed(text))
+        yield regular.but(functools.reduce(lambda a, b: regular.then(b, a), letters, regular.EMPTY))

@@ -11,7 +11,7 @@ class Rule:
 
 @dataclass(eq=False)
 class Byte(Rule):
-    allowed: frozenset[int]
+    allowed: int  # a bit for each value
 
 
 @dataclass(eq=False)
@@ -21,7 +21,7 @@ class Sequence(Rule):
 
 @dataclass(eq=False)
 class Choice(Rule):
-    options: tuple[Rule, ...]
+    options: tuple[Rule, ...]  # which may be filled in later, and contain the choice itself
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class Repeat(Rule):
 
 @dataclass(eq=False)
 class Later(Rule):
-    """One that may contain itself."""
+    """One that is made only if a text gets that far. Some text must be able to finish it."""
 
     make: Callable[[], Rule]
 
@@ -42,12 +42,26 @@ class Later(Rule):
         return self.make()
 
 
+@dataclass(eq=False)
+class Tally(Rule):
+    """Counts a character, and goes on with `after` if that makes `limit`, else with `before`.
+    A limit of 0 starts the count anew. So a string's length takes no states of the automaton.
+
+    There is only one count, which suits JSON: all readings of a text agree on where strings are.
+    """
+
+    limit: int
+    before: Rule
+    after: Rule
+
+
+@functools.cache
 def between(low: int, high: int) -> Byte:
-    return Byte(frozenset(range(low, high + 1)))
+    return Byte(max(0, (2 << high) - (1 << low)))
 
 
 def one_of(characters: str) -> Byte:
-    return Byte(frozenset(characters.encode()))
+    return Byte(sum(1 << byte for byte in set(characters.encode())))
 
 
 def sequence(*parts: Rule | str) -> Rule:
@@ -55,9 +69,74 @@ def sequence(*parts: Rule | str) -> Rule:
     return Sequence(tuple(rule for rules in spelled for rule in rules))
 
 
-def choice(options: Iterable[Rule | str]) -> Rule:
-    return Choice(tuple(map(sequence, options)))
+def choice(options: Iterable[Rule | str]) -> Choice:
+    return Choice(tuple(sequence(each) if isinstance(each, str) else each for each in options))
 
 
 def optional(*parts: Rule | str) -> Rule:
     return Repeat(sequence(*parts), 0, 1)
+
+
+@functools.lru_cache(1024)
+def characters(edges: tuple[int, ...]) -> Choice:
+    """In UTF-8, one of the code points from each even edge up to the next edge."""
+    options: list[Rule] = []
+    for low, end in zip(edges[::2], edges[1::2], strict=True):
+        for first, last in _UTF8_RANGES:
+            if (first := max(first, low)) <= (last := min(last, end - 1)):
+                options.append(_bytes_between(chr(first).encode(), chr(last).encode()))
+    single = [each.allowed for each in options if isinstance(each, Byte)]
+    longer = [each for each in options if not isinstance(each, Byte)]
+    return choice([Byte(sum(single)), *longer] if single else longer)
+
+
+_UTF8_RANGES = (0, 0x7F), (0x80, 0x7FF), (0x800, 0xD7FF), (0xE000, 0xFFFF), (0x10000, 0x10FFFF)
+
+
+@functools.lru_cache(4096)
+def _bytes_between(low: bytes, high: bytes) -> Rule:
+    least, most = b"\x80" * len(low[1:]), b"\xbf" * len(low[1:])
+    if not least:
+        return between(low[0], high[0])
+    if low[0] == high[0] or (low[1:], high[1:]) == (least, most):
+        return sequence(between(low[0], high[0]), _bytes_between(low[1:], high[1:]))
+    ends = [(low, low[:1] + most), (high[:1] + least, high)]
+    middle = [(bytes([low[0] + 1]) + least, bytes([high[0] - 1]) + most)] * (high[0] - low[0] > 1)
+    return choice(_bytes_between(*each) for each in ends + middle)
+
+
+def pruned(root: Rule) -> Rule | None:
+    """Without the ways that no text can finish, in which a reply would be stuck."""
+    users: dict[Rule, list[Rule]] = {root: []}
+    rules = [root]
+    for rule in rules:
+        for part in _parts(rule):
+            rules += [] if part in users else [part]
+            users.setdefault(part, []).append(rule)
+    lacking = {rule: _parts_needed(rule) for rule in rules}
+    finished = [rule for rule in rules if not lacking[rule]]
+    for rule in finished:
+        for user in users[rule]:
+            lacking[user] -= 1
+            finished += [] if lacking[user] else [user]
+    for rule in rules:
+        if isinstance(rule, Choice):
+            rule.options = tuple(each for each in rule.options if lacking[each] <= 0)
+        elif isinstance(rule, Repeat) and lacking[rule.body] > 0 and not rule.least:
+            rule.most = 0
+    return root if lacking[root] <= 0 else None
+
+
+def _parts(rule: Rule) -> tuple[Rule, ...]:
+    match rule:
+        case Sequence(parts) | Choice(parts):
+            return parts
+        case Repeat(body):
+            return (body,)
+    return ()
+
+
+def _parts_needed(rule: Rule) -> int:
+    if isinstance(rule, Repeat):
+        return min(1, rule.least)
+    return 1 if isinstance(rule, Choice) else len(_parts(rule))

@@ -1,17 +1,29 @@
 """Python's annotations as JSON Schema, and JSON's values as what the annotations name."""
 
+import contextlib
 import dataclasses
+import datetime
 import enum
+import json
 import types
 import typing
+import uuid
 from collections import abc
 from typing import Any, Literal, get_args, get_origin
 
 from tablm.errors import UnsupportedError, shown
+from tablm.text.schemas import pydantic_models
 from tablm.text.schemas.checking import problem_with
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _UNIONS, _LISTS, _DICTS = (typing.Union, types.UnionType), (list, abc.Sequence), (dict, abc.Mapping)
+_SETS = set, frozenset, abc.Set
+_TEXTS: dict[Any, tuple[str, Any]] = {  # the format of each, and what reads that
+    datetime.date: ("date", datetime.date.fromisoformat),
+    datetime.time: ("time", datetime.time.fromisoformat),
+    datetime.datetime: ("date-time", datetime.datetime.fromisoformat),
+    uuid.UUID: ("uuid", uuid.UUID),
+}
 
 
 def hints_of(owner: Any) -> dict[str, Any]:
@@ -58,6 +70,10 @@ def describe(
         return {}
     if kind is None or origin in _SCALARS:
         return {"type": _SCALARS.get(origin, "null")}
+    if origin in _TEXTS:
+        return {"type": "string", "format": _TEXTS[origin][0]}
+    if pydantic_models.is_model(kind):
+        return pydantic_models.describe(kind, definitions)
     if origin is Literal or isinstance(kind, enum.EnumType):
         values = list(arguments if origin is Literal else (member.value for member in kind))
         kinds = list(dict.fromkeys(_SCALARS.get(type(value)) for value in values))
@@ -68,7 +84,9 @@ def describe(
     if origin is tuple and arguments and arguments[-1] is not ...:
         counts = dict.fromkeys(("minItems", "maxItems"), len(arguments))
         return {"type": "array", "prefixItems": list(map(inner, arguments)), **counts}
-    if origin in (*_LISTS, tuple):
+    if origin in _SETS and not (arguments and _is_hashable(arguments[0])):
+        raise UnsupportedError(f"Say which items {shown(kind)} has, of a type that a set can hold.")
+    if origin in (*_LISTS, *_SETS, tuple):
         return {"type": "array"} | ({"items": inner(arguments[0])} if arguments else {})
     if origin in _DICTS and arguments[:1] in ((), (str,)):
         others = {"additionalProperties": inner(arguments[-1])} if arguments else {}
@@ -90,10 +108,19 @@ def describe(
     return schema
 
 
+def _is_hashable(kind: Any) -> bool:
+    if (origin := get_origin(kind) or kind) in (*_UNIONS, tuple):
+        return all(each is ... or _is_hashable(each) for each in get_args(kind))
+    return origin not in (Any, object, *_LISTS, *_DICTS) and (
+        not isinstance(origin, type) or origin.__hash__ is not None
+    )
+
+
 def _no_schema(kind: Any) -> UnsupportedError:
     return UnsupportedError(
         f"tablm has no schema for {shown(kind)}. Use str, int, float, bool, None, Literal, an "
-        "Enum, a list, a tuple, a dict with str keys, a union, a dataclass or a TypedDict."
+        "Enum, a date, a time, a UUID, a list, a tuple, a set, a dict with str keys, a union, a "
+        "dataclass, a TypedDict or a Pydantic model."
     )
 
 
@@ -101,14 +128,22 @@ def build(kind: Any, value: Any) -> Any:
     """For a value that meets the schema of `kind`."""
     origin, arguments = get_origin(kind) or kind, get_args(kind)
     if origin in _UNIONS:
-        return build(next(a for a in arguments if not problem_with(value, schema_of(a))), value)
+        *firsts, last = (each for each in arguments if not problem_with(value, schema_of(each)))
+        for each in firsts:  # the checker takes any string for a date
+            with contextlib.suppress(ValueError):
+                return build(each, value)
+        return build(last, value)
+    if origin in _TEXTS:
+        return _TEXTS[origin][1](value)
+    if pydantic_models.is_model(kind):
+        return kind.model_validate_json(json.dumps(value))
     if kind in (int, float) or isinstance(kind, enum.EnumType):
         return kind(value)
     if origin is tuple and arguments and arguments[-1] is not ...:
         return tuple(map(build, arguments, value))
-    if origin in (*_LISTS, tuple):
+    if origin in (*_LISTS, *_SETS, tuple):
         items = [build(arguments[0] if arguments else Any, item) for item in value]
-        return tuple(items) if origin is tuple else items
+        return items if origin in _LISTS else set(items) if origin is abc.Set else origin(items)
     if origin in _DICTS and arguments:
         return {key: build(arguments[1], item) for key, item in value.items()}
     if _is_record(kind):

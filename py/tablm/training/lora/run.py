@@ -81,7 +81,7 @@ class FinetuningRun(Run):
         asked = [each["content"] for each in example.messages if each["role"] == "user"]
         prompt = config.sample_prompt or (asked[0] if asked else example.text[:40])
         if not (asked and self.base.chat_template):
-            return prompt + (await self.model.generate(prompt, **options)).text
+            return prompt + (await self.model.stream(prompt, **options).finish()).text
         first = example.messages[0]
         chat = self.model.chat(first["content"] if first["role"] == "system" else None)
         return f"{prompt}\n\n{(await chat.send(prompt, **options)).text}"

@@ -1,0 +1,64 @@
+"""Packing the tokens that several seats lack into full passes. A shared start is computed once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tablm.engine.cache import Cache, Seat, shared_start
+from tablm.nn import Span
+
+WORTH_WAITING = 16  # shared tokens, for which a feed sits out a pass
+
+
+@dataclass(eq=False)
+class Feed:
+    """The tokens that a seat is to hold."""
+
+    seat: Seat
+    tokens: list[int]
+    settled: int = 0  # the tokens that a later prompt is likely to share
+    reused: int = 0  # those that it did not have to compute
+    may_follow: bool = True
+    leader: "Feed | None" = None  # which is computing the first `shared` of them
+    shared: int = 0
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.seat.tokens) >= len(self.tokens)
+
+
+def next_pass(cache: Cache, feeds: Sequence[Feed], rows: int) -> tuple[list[Span], list[int]]:
+    """Its spans and its tokens. The first feed always gets somewhere."""
+    ends: dict[Feed, int] = {}
+    for feed in feeds:
+        if feed.leader and (
+            feed.leader not in feeds or len(feed.leader.seat.tokens) >= feed.shared
+        ):
+            _follow(cache, feed, feed.leader)
+        if not feed.leader and not feed.is_done and feed.may_follow:
+            _find_leader(feed, [*ends])
+        if not feed.leader and not feed.is_done and rows:
+            ends[feed] = min(len(feed.tokens), len(feed.seat.tokens) + rows)
+            rows -= ends[feed] - len(feed.seat.tokens)
+    # A window or a recurrent state can be shared only as it is now, so the leader stops there.
+    for feed in feeds:
+        if feed.leader in ends:
+            ends[feed.leader] = min(ends[feed.leader], feed.shared)
+    spans = [Span(feed.seat.index, len(feed.seat.tokens), end) for feed, end in ends.items()]
+    parts = (feed.tokens[len(feed.seat.tokens) : end] for feed, end in ends.items())
+    return spans, [token for part in parts for token in part]
+
+
+def _find_leader(feed: Feed, earlier: Sequence[Feed]) -> None:
+    for other in earlier:
+        shared = shared_start(feed.tokens, other.tokens)
+        if shared >= max(len(feed.seat.tokens) + WORTH_WAITING, len(other.seat.tokens) + 1):
+            feed.leader, feed.shared = other, shared
+            return
+
+
+def _follow(cache: Cache, feed: Feed, leader: Feed) -> None:
+    feed.leader, length = None, cache.reach(leader.seat, feed.tokens)
+    if length > len(feed.seat.tokens):
+        feed.reused += length - len(feed.seat.tokens)
+        cache.fork(leader.seat, feed.seat, length)
+        cache.commit(feed.seat, feed.settled)

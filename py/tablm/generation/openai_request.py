@@ -1,0 +1,115 @@
+"""Reading a request of OpenAI's Chat Completions."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tablm.arguments import flag, in_order
+from tablm.errors import UnsupportedError, UsageError, shown
+from tablm.generation.tool_rounds import Message
+
+Json = dict[str, Any]
+
+_PASSED_ON = (
+    *("max_tokens", "temperature", "top_p", "seed", "stop", "presence_penalty"),
+    *(
+        "frequency_penalty",
+        "top_k",
+        "min_p",
+        "repetition_penalty",
+        "ignore_eos",
+        "regex",
+        "grammar",
+    ),
+)
+_OWN = (
+    *("max_completion_tokens", "n", "logit_bias", "logprobs", "top_logprobs", "response_format"),
+    *("tools", "tool_choice", "parallel_tool_calls", "stream_options", "continue_final_message"),
+    *("thinking", "reasoning_effort", "chat_template_kwargs", "model", "user", "metadata"),
+)
+_ONLY_AS = {"store": False}
+
+
+def tool_choice_of(choice: Any) -> tuple[bool, str | None]:
+    """Whether the reply must be a call, and of which tool if of one."""
+    if not isinstance(choice, str | Mapping) or not choice:
+        raise UsageError(
+            f'tool_choice is "auto", "none", "required" or a tool, not {shown(choice)}.'
+        )
+    if choice in ("auto", "none", "required"):
+        return choice == "required", None
+    return True, choice if isinstance(choice, str) else str(choice["function"]["name"])
+
+
+def switches_of(request: Json) -> Json:
+    names = {"thinking": "enable_thinking", "reasoning_effort": "reasoning_effort"}
+    own = {switch: request[key] for key, switch in names.items() if key in request}
+    return dict(**request.get("chat_template_kwargs", {}), **own)
+
+
+def tools_of(request: Json) -> list[Json]:
+    wanted = request.get("tool_choice") != "none"
+    tools = in_order(request.get("tools", []), "a list of tools") if wanted else []
+    for tool in tools:
+        function = tool.get("function") if isinstance(tool, Mapping) else None
+        name = function.get("name") if isinstance(function, Mapping) else None
+        if not isinstance(name, str) or not name:
+            raise UsageError(
+                'A tool is {"type": "function", "function": {"name": ...}}, not '
+                f"{shown(tool)}. For Python's functions, use model.chat(tools=...)."
+            )
+        parameters = tool["function"].get("parameters") or {}
+        if (
+            not isinstance(parameters, Mapping)
+            or not isinstance(properties := parameters.get("properties", {}), Mapping)
+            or not all(isinstance(key, str) for key in properties)
+        ):
+            raise UsageError(f"The parameters of the tool {name} must be an object's JSON Schema.")
+    return tools
+
+
+def options_of(request: Json) -> Json:
+    for key, value in request.items():
+        if key not in (*_PASSED_ON, *_OWN) and (key not in _ONLY_AS or value != _ONLY_AS[key]):
+            raise UnsupportedError(f"chat_completion cannot follow {key}={shown(value)}.")
+    options = {key: request[key] for key in _PASSED_ON if key in request}
+    if "max_completion_tokens" in request:
+        options["max_tokens"] = request["max_completion_tokens"]
+    if "logit_bias" in request:  # JSON's keys are texts
+        pairs = request["logit_bias"].items()
+        options["logit_bias"] = {int(k) if isinstance(k, str) else k: bias for k, bias in pairs}
+    if flag("logprobs", request.get("logprobs")):
+        options["logprobs"] = request.get("top_logprobs", 0)
+    elif "top_logprobs" in request:
+        raise UsageError("top_logprobs needs logprobs=True.")
+    wanted = request.get("response_format", {"type": "text"})
+    if wanted["type"] == "json_schema":
+        options["schema"] = wanted["json_schema"].get("schema", {})
+    elif wanted["type"] == "json_object":
+        options["schema"] = {"type": "object"}
+    elif wanted["type"] != "text":
+        raise UnsupportedError(f"There is no response_format {wanted['type']!r:.40}.")
+    return options
+
+
+def messages_of(messages: Any) -> list[Message]:
+    """As templates want them: content as one text, and a call's arguments as an object."""
+    history, names = [], {}
+    for given in in_order(messages, "a list of messages"):
+        message = {**given, "role": "system" if given["role"] == "developer" else given["role"]}
+        content = "" if given.get("content") is None else given["content"]
+        if not isinstance(content, str):
+            if other := [part["type"] for part in content if part["type"] != "text"]:
+                raise UnsupportedError(f"tablm reads only text, not {other[0]!r:.40}.")
+            content = "".join(part["text"] for part in content)
+        calls = [
+            dict(call, function=dict(call["function"])) for call in given.get("tool_calls") or ()
+        ]
+        for call in calls:
+            names[call.get("id")] = call["function"]["name"]
+            if not isinstance(arguments := call["function"]["arguments"], Mapping):
+                call["function"]["arguments"] = json.loads(arguments or "{}")
+        if given["role"] == "tool":
+            message.setdefault("name", names.get(given.get("tool_call_id")))
+        history.append(message | {"content": content, "tool_calls": calls or None})
+    return history

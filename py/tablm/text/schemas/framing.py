@@ -1,0 +1,72 @@
+"""The grammar of a chat's whole reply: its thinking, and then its answer or its tool calls."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tablm.errors import UnsupportedError
+from tablm.text.calls import CALLS
+from tablm.text.replies import THINKING
+from tablm.text.schemas.compiling import compile_schema
+from tablm.text.schemas.dialects import JSON, Dialect, Gemma, Xml
+from tablm.text.schemas.grammar import Repeat, Rule, choice, one_of, optional, sequence
+from tablm.text.schemas.symbols import anything, marked
+from tablm.text.schemas.targets import Target, as_json
+
+_NO_ARGUMENTS = {"additionalProperties": False}
+
+
+def after_thinking(
+    target: Target, markers: Collection[str], opened: str | None, *, may_think: bool, may_call: bool
+) -> Target:
+    """The target is for the answer alone. `opened` is the marker that the prompt has left open."""
+
+    def rule() -> Rule:
+        openers = [each for each in CALLS if each in markers and may_call]
+        calls = (sequence(marked(each, markers), anything()) for each in openers)
+        answer = choice([target.rule(), *calls])
+
+        def thinking(opener: str) -> Rule:
+            closer = THINKING[opener]
+            return sequence(anything(but=closer), optional(marked(closer, markers), answer))
+
+        if opened:
+            return thinking(opened)
+        pairs = [a for a, b in THINKING.items() if a in markers and b in markers and may_think]
+        return choice([answer, *(sequence(marked(a, markers), thinking(a)) for a in pairs)])
+
+    return target._replace(key=f"{opened} {may_think} {may_call} {target.key}", rule=rule)
+
+
+def calls_of(
+    schemas: Mapping[str, Any], markers: Collection[str], sample: str, *, several: bool
+) -> Target:
+    """Calls of these tools, in the syntax of the `sample`: a rendered call of a tool "probe"."""
+    dialect: Dialect = JSON
+    if "<|tool_call>call:probe{" in sample:
+        form, dialect = ("<|tool_call>call:%s", "<tool_call|>", ""), Gemma(markers)
+    elif "<function=probe>" in sample:
+        form, dialect = ("<tool_call>\n<function=%s>\n", "</function>\n</tool_call>", "\n"), Xml()
+    elif '<tool_call>\n{"name": "probe"' in sample:
+        form = '<tool_call>\n{"name": "%s", "arguments": ', "}\n</tool_call>", "\n"
+    elif '{"name": "probe", "parameters"' in sample:
+        form, several = ('{"name": "%s", "parameters": ', "}", ""), False
+    else:
+        raise UnsupportedError(
+            "tool_choice needs a template that writes calls as Gemma 4, Qwen or Llama does."
+        )
+    (before, after, between), key = form, as_json(schemas)
+
+    def rule() -> Rule:
+        call = choice(
+            sequence(
+                marked(before % json.dumps(name, ensure_ascii=False)[1:-1], markers),
+                compile_schema(schema or _NO_ARGUMENTS, dialect, also={"type": "object"}),
+                marked(after, markers),
+            )
+            for name, schema in json.loads(key).items()
+        )
+        more = Repeat(sequence(between, call), 0, None if several else 0)
+        return sequence(Repeat(one_of("\n"), 0, 2), call, more)
+
+    return Target(f"calls {before} {several} {key}", rule, str)
