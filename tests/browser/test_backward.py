@@ -8,7 +8,7 @@ from tablm.errors import UnsupportedError
 from tablm.ops import Tensor
 from tablm.ops.embed import SortedTokens
 from tablm.ops.tape import Tape
-from tests.browser.support import error, normal, place, pretend
+from tests.browser.support import error, normal, place, pretend, run
 
 pytestmark = pytest.mark.targets("core")
 
@@ -241,3 +241,18 @@ async def test_a_weight_that_nothing_uses_is_refused():
     x = normal(3, 8)
     with pytest.raises(UnsupportedError, match="No gradient reaches 1"):
         await gradients(lambda x, _: ops.silu(x), x, x, x)
+
+
+@both_plans
+@pytest.mark.parametrize("shape", [(5, 37), (3, 2, 1200)], ids=str)
+async def test_softmax_and_centering(shape, software, monkeypatch):
+    await pretend(monkeypatch, is_software=software)
+    x, dy = 30 * normal(*shape) + 100, normal(*shape, seed=1)
+    odds = np.exp(x.astype(float) - x.max(-1, keepdims=True))
+    y = odds / odds.sum(-1, keepdims=True)
+    check([await run(ops.softmax, x)], [y])
+    check([await run(ops.centered, x)], [x - x.mean(-1, float, keepdims=True)])
+    check(await gradients(ops.centered, dy, x), [dy - dy.mean(-1, float, keepdims=True)])
+    x /= 30
+    y = np.exp(x.astype(float)) / np.exp(x.astype(float)).sum(-1, keepdims=True)
+    check(await gradients(ops.softmax, dy, x), [y * (dy - (y * dy).sum(-1, keepdims=True))])

@@ -1,12 +1,15 @@
 """The parts of the page's Python that need no browser."""
 
+import base64
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 import tablm
 from tablm.app import catalogue
 from tablm.app.conversation import Conversation
+from tablm.app.display import Display
 from tablm.app.webgpu_help import steps_for
 
 STORED = (Path(__file__).parents[1] / "stored/conversation-v1.json").read_text("utf-8")
@@ -59,3 +62,15 @@ def test_each_browser_gets_its_own_steps(agent, advice):
 def test_the_guess_at_whether_gemma_fits(memory_gib, verdict):
     offered = {choice["name"]: choice for choice in catalogue.choices([], memory_gib)}
     assert offered["gemma-4-e2b"]["fit"]["verdict"] == verdict
+
+
+def test_a_heat_maps_labels_stay_text(capsys):
+    shown, labels = [], ["<b>&", " raven\n", "\0"]
+    Display(shown.append).heatmap([[0, -2, 1]], ["a"], labels, text=[labels])
+    picture = ElementTree.fromstring(base64.b64decode(shown[0]["base64"]))
+    texts = [each.text for each in picture.iterfind(".//{*}text")]
+    assert texts == ["a", *["<b>&", "·raven\\n", "\\x00"] * 2]
+    assert [each.get("fill") for each in picture.iterfind("{*}rect")][1:3] == ["#f7f7f3", "#175aa0"]
+    assert capsys.readouterr().out == "blue is -2, white 0, red 2\n"
+    with pytest.raises(tablm.UsageError, match="columns has 3 entries, for 2"):
+        Display(shown.append).heatmap([[0, 1]], columns=labels)

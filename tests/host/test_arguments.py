@@ -46,7 +46,7 @@ anything = st.recursive(
 GREETING = [{"role": "user", "content": "Hello"}]
 SAMPLING = [field.name for field in dataclasses.fields(tablm.Sampling)]
 OPTIONS = [*SAMPLING, "seed", "stop", "ignore_eos", "schema", "processor", "logprobs"]
-OPTIONS += ["n", "logit_bias", "regex", "grammar"]
+OPTIONS += ["n", "logit_bias", "regex", "grammar", "edit"]
 REQUEST = [*OPTIONS, "tools", "tool_choice", "response_format", "stream_options", "top_logprobs"]
 REQUEST += ["parallel_tool_calls", "chat_template_kwargs", "continue_final_message", "store"]
 
@@ -71,6 +71,8 @@ def calls(model):
         "activations": (model.activations, ids, []),
         "perplexity": (model.perplexity, {"text": [1, 2]}, []),
         "score": (model.score, {"pairs": [("a", [1])]}, []),
+        "weight": (model.weight, {"name": "output_norm.weight"}, []),
+        "labels": (model.labels, {"prompt": "a"}, []),
         "lens": (model.lens, {"hidden": np.ones(128)}, []),
         "steer": (model.steer, {"vectors": None}, []),
         "use_adapter": (model.use_adapter, {"adapter": None}, []),

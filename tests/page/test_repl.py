@@ -267,12 +267,14 @@ EXAMPLES = {
     "Rank the next token": r"( *\d+\.\d%  .+\n){5}",
     "Plot and picture the layers": r".*size of the last token's state.* × \d+ · blue is .*",
     "Train a very small model": r"(?s).*loss.*['\"]",
-    "Look through a logit lens": r"(layer\.\d+ +\d+%  .+\n){3}",
+    "Look through a logit lens": r"(?s).*blue is .*",
     "Steer a reply": r"(?s) *0\.0 .*-0\.3 .*",
     "Ask for a dataclass": r"Bird\(name=.*, can_fly=(True|False), size='\w+'\)",
     "Pretrain an architecture of your own": r"(?s).*loss \d\.\d+ to \d\.\d+\n",
     "Run a WGSL kernel of your own": r"(?s)True\n.* µs\n",
     "Enter a matmul in the tuner": r"(?s).*mine.*",
+    "Find the induction heads": r"(?s).*The strongest is head \d+ of layer\.\d+\.pattern.*",
+    "Patch activations from one prompt into another": r"(?s).*blue is .*",
 }
 
 

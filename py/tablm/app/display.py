@@ -1,18 +1,20 @@
 """Plots, pictures and Markdown in the Python panel."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tablm.arguments import in_order
 from tablm.errors import UsageError
 
 MOST_POINTS = 1_000_000
 MOST_LINES = 24
 LONGEST_SIDE = 8192  # pixels; a canvas may refuse more
 MOST_PIXELS = 1 << 22
+MOST_CELLS = 16_384
 # The methods by which IPython asks an object for a picture of itself.
 PICTURE_METHODS = {
     "_repr_png_": "image/png",
@@ -76,6 +78,38 @@ class Display:
             elif not self.show_if_rich(value):
                 print(repr(value))
 
+    def heatmap(
+        self,
+        values: ArrayLike,
+        rows: Iterable[object] | None = None,
+        columns: Iterable[object] | None = None,
+        *,
+        text: Iterable[Iterable[object]] | None = None,
+    ) -> None:
+        """Draw an array [rows, columns] as colours, with labels, which by default are numbers.
+        `text` has a few letters for each cell.
+
+        heatmap(pattern[3], model.labels(prompt), model.labels(prompt))
+        """
+        from tablm.app.heatmap import svg
+
+        array = _numbers("A heat map", values)
+        if array.ndim != 2 or not 0 < array.size <= MOST_CELLS:
+            raise UsageError(
+                f"A heat map is [rows, columns], of up to {MOST_CELLS:,} cells, not "
+                f"{list(array.shape)}. For a larger one without labels, use display."
+            )
+        height, width = array.shape
+        lines = [] if text is None else _counted("text", text, height)
+        texts = [list(map(str, _counted("A row of text", line, width))) for line in lines]
+        down, across = (
+            list(map(str, range(count) if labels is None else _counted(name, labels, count)))
+            for name, labels, count in (("rows", rows, height), ("columns", columns, width))
+        )
+        colours, legend = _colours(array)
+        self._show(_picture("image/svg+xml", svg(colours, down, across, texts)))
+        print(legend)
+
     def show_if_rich(self, value: object) -> bool:
         """Whether `value` has shown itself by one of IPython's methods."""
         for name, kind in (*PICTURE_METHODS.items(), ("_repr_markdown_", None)):
@@ -134,12 +168,24 @@ def _pixels(array: NDArray[Any]) -> dict[str, Any]:
         scale = 1 if array.dtype.kind in "iu" else 255
         rgba[..., : array.shape[2]] = np.clip(np.nan_to_num(array * scale), 0, 255).round()
     else:
-        finite = np.isfinite(array)
-        reach = float(np.abs(array[finite].astype(float)).max(initial=0)) or 1.0
-        for channel, colours in enumerate(LOW_TO_HIGH.T):
-            rgba[..., channel] = np.interp(np.where(finite, array / reach, 0), (-1, 0, 1), colours)
-        rgba[~finite] = 0, 0, 0, 255
-        caption += f" · blue is {-reach:.3g}, white 0, red {reach:.3g}"
-        caption += "" if finite.all() else ", black NaN or infinity"
+        rgba[..., :3], legend = _colours(array)
+        caption += f" · {legend}"
     data = base64.b64encode(rgba.tobytes()).decode()
     return {"kind": "pixels", "width": width, "height": height, "base64": data, "text": caption}
+
+
+def _colours(array: NDArray[Any]) -> tuple[NDArray[np.uint8], str]:
+    """And what they mean."""
+    finite = np.isfinite(array)
+    reach = float(np.abs(array[finite].astype(float)).max(initial=0)) or 1.0
+    shares = np.where(finite, array / reach, 0)
+    colours = np.stack([np.interp(shares, (-1, 0, 1), each) for each in LOW_TO_HIGH.T], -1)
+    legend = f"blue is {-reach:.3g}, white 0, red {reach:.3g}"
+    legend += "" if finite.all() else ", black NaN or infinity"
+    return (colours * finite[..., None]).astype(np.uint8), legend
+
+
+def _counted(name: str, values: object, count: int) -> list[Any]:
+    if len(items := in_order(values, f"a list as {name.lower()}")) != count:
+        raise UsageError(f"{name} has {len(items):,} entries, for {count:,} of the array.")
+    return items

@@ -33,6 +33,7 @@ OVERVIEW = """\
   model     the page's model; assign it, and the chat uses it
   run       the Train tab's run
   plot      plot(losses) or plot({"a": a, "b": b}, x=steps) draws lines
+  heatmap   heatmap(values, rows, columns) draws an array with labels
   display   shows an array, or a PNG's bytes, as a picture
 
 NumPy is installed. For more: import micropip; await micropip.install("NAME")
@@ -62,7 +63,10 @@ class ReplPanel(Panel):
         super().__init__(session)
         self._display = Display(lambda output: self.emit("output", output))
         session.namespace.update(
-            help=Help(), plot=self._display.plot, display=self._display.display
+            help=Help(),
+            plot=self._display.plot,
+            display=self._display.display,
+            heatmap=self._display.heatmap,
         )
 
     def examples(self) -> list[dict[str, str]]:

@@ -8,7 +8,6 @@ from tablm import browser, gpu, models, nn
 from tablm.errors import UsageError
 from tablm.formats import adapter_files, exports
 from tablm.formats.adapter_files import Pair, Pairs
-from tablm.formats.transformers_tensors import Names
 from tablm.ops import Tensor
 from tablm.storage.downloads import check_file_name, download
 
@@ -53,7 +52,7 @@ class Adapter:
             pairs = self._reordered(exports.pairs_together) if together else self.pairs
             return list(adapter_files.gguf_parts(pairs, self.alpha, self.architecture))
         names, inside = (
-            Names(self._family.names),
+            self._family.spellings(),
             self._multimodal if multimodal is None else multimodal,
         )
         return [adapter_files.peft_zip(self.pairs, self.alpha, names, inside)]

@@ -47,10 +47,10 @@ class Recording:
     def rows(self) -> int:
         return self.table.width
 
-    async def read(self, rows: int) -> dict[str, NDArray[Any]]:
+    async def read(self, rows: int, skip: int = 0) -> dict[str, NDArray[Any]]:
         """The first rows of each output. Ask before another program of the engine runs."""
-        read = self.program.arena.read
-        reads = {name: read(view.row_range(0, rows)) for name, view in self.outputs.items()}
+        read, count = self.program.arena.read, rows - skip
+        reads = {name: read(view.row_range(skip, count)) for name, view in self.outputs.items()}
         return {name: await values for name, values in reads.items()}
 
 
@@ -113,7 +113,7 @@ class Engine:
         and leave nothing behind. Equal functions are recorded only once.
         """
         if (key := (function, rows, widths, cached)) not in self._recordings:
-            inputs = [self._buffer(at, (rows, width), "F32") for at, width in enumerate(widths)]
+            inputs = [self.buffer(at, (rows, width), "F32") for at, width in enumerate(widths)]
             trace, outputs = self.trace(function, rows, *inputs, cached=cached)
             async with self.arena.tentatively():
                 dispatches = fusion.plan(trace, outputs.values(), fuse=self.fuse)
@@ -216,9 +216,9 @@ class Engine:
                 raise UsageError(f"{span} must go on from a seat of its own, and fit the context.")
 
     def _table(self, rows: int) -> Tensor:
-        return self._buffer("table", (len(table.LINES), rows), "U32")
+        return self.buffer("table", (len(table.LINES), rows), "U32")
 
-    def _buffer(self, name: Hashable, shape: tuple[int, int], dtype: str) -> Tensor:
+    def buffer(self, name: Hashable, shape: tuple[int, int], dtype: str) -> Tensor:
         """Shared by the programs, and kept when they are recorded again."""
         if (name, shape) not in self._buffers:
             self._buffers[name, shape] = Tensor.zeros(self.arena, shape, dtype)

@@ -167,8 +167,8 @@ def peft_zip(pairs: Pairs, alpha: float, names: Names, multimodal: bool) -> byte
     (rank, stored), tensors, modules = _stored(pairs, alpha), {}, []
     for name, pair in stored.items():
         own = names.in_transformers(f"{name}.weight").removesuffix(".weight")
-        inside = "" if own == "lm_head" else "model.language_model." if multimodal else "model."
-        modules.append(inside + own)
+        inside = "model.language_model" if multimodal else names.outer
+        modules.append(own if own == "lm_head" else f"{inside}.{own}")
         for half, values in zip("AB", pair, strict=True):
             tensors[f"{_PEFT_PREFIX}{modules[-1]}.lora_{half}.weight"] = values
     config = {

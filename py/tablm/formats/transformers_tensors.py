@@ -11,14 +11,14 @@ from tablm.formats.gguf import TensorInfo
 # The parts of a multimodal model that text does not go through, and tables that are derived.
 _UNUSED = re.compile(
     r"(vision_tower|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector|mtp)\."
-    r"|.*\.rotary_emb\.(inv_freq|cos_cached|sin_cached)$"
+    r"|.*\.rotary_emb\.(inv_freq|cos_cached|sin_cached)$|.*\.attn\.(masked_)?bias$"
 )
-_PREFIX = re.compile(r"(model\.language_model\.|language_model\.model\.|language_model\.|model\.)?")
+_PREFIX = re.compile(r"((model\.)?language_model\.(model\.)?|model\.|transformer\.)?")
 
 
 @dataclass(frozen=True)
 class AdjustedTensor(TensorInfo):
-    """A short vector that the model wants in another form than the file has it in."""
+    """A small tensor that the model wants in another form than the file has it in."""
 
     adjust: Callable[[Floats], Floats]
 
@@ -36,14 +36,17 @@ class Names:
     Those that start with a dot are inside a layer.
     """
 
-    def __init__(self, spellings: Mapping[str, str]) -> None:
+    def __init__(
+        self, spellings: Mapping[str, str], outer: str = "model", layers: str = "layers"
+    ) -> None:
+        self.outer, self._layers = outer, layers
         self._ours, self._theirs = spellings, {v: k for k, v in spellings.items()}
 
     def in_gguf(self, name: str) -> str | None:
-        return _respelt(_PREFIX.sub("", name, count=1), self._ours, "layers", "blk")
+        return _respelt(_PREFIX.sub("", name, count=1), self._ours, self._layers, "blk")
 
     def in_transformers(self, name: str) -> str:
-        return _respelt(name, self._theirs, "blk", "layers") or name
+        return _respelt(name, self._theirs, "blk", self._layers) or name
 
     def rename(self, tensors: Mapping[str, TensorInfo], file: str) -> dict[str, TensorInfo]:
         """Each keeps its own name inside, for messages. So does one that has no other."""

@@ -81,9 +81,8 @@ class Decoding:
         return True
 
     def edited(self, logits: Logits) -> Logits:
-        assert self.processor
         given = logits.copy()
-        result = self.processor(list(self.tokens), given)
+        result = self.processor(list(self.tokens), given) if self.processor else None
         if inspect.iscoroutine(result):
             result.close()
             raise UsageError("A processor must be a plain function. This one has to be awaited.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tablm import gpu, nn
+from tablm import gpu, nn, ops
 from tablm.engine import Engine, Function
 from tablm.generation import stepping
 from tablm.generation.feeding import Feed
@@ -14,6 +14,7 @@ from tablm.nn.network import checked_logits
 from tablm.ops import Tensor
 
 INSPECT_ROWS = 64  # each has a row of logits, which is 1 MB for Gemma
+WEIGHT_ROWS = 2048
 FEW_LOGITS = 1 << 22  # if a whole batch has no more, inspecting shares the kernels of a prefill
 
 
@@ -38,7 +39,7 @@ def _lens(network: nn.Network, _: nn.Batch, hidden: Tensor) -> dict[str, Tensor]
     return {"logits": whole.columns(0, network.vocab_size)}
 
 
-def _rows(engine: Engine) -> int:
+def pass_rows(engine: Engine) -> int:
     whole = engine.most_rows * engine.network.vocab_size <= FEW_LOGITS
     return engine.most_rows if whole else min(INSPECT_ROWS, engine.most_rows)
 
@@ -51,7 +52,7 @@ async def inspect(
     engine: Engine, function: Function, tokens: list[int], last: int
 ) -> dict[str, NDArray[Any]]:
     """The outputs of `function` for the `last` tokens."""
-    program, first = await engine.program(function, _rows(engine)), len(tokens) - last
+    program, first = await engine.program(function, pass_rows(engine)), len(tokens) - last
     seat = engine.cache.take(tokens[:first])
     await stepping.prefill(engine, [Feed(seat, tokens[:first])])
     results = {k: np.empty((last, view.width), np.float32) for k, view in program.outputs.items()}
@@ -64,9 +65,24 @@ async def inspect(
 
 
 async def lens(engine: Engine, hidden: NDArray[np.float32]) -> NDArray[np.float32]:
-    program, parts = await engine.program(_lens, _rows(engine), hidden.shape[1]), []
+    program, parts = await engine.program(_lens, pass_rows(engine), hidden.shape[1]), []
     for start in range(0, len(hidden), program.rows):
         engine.arena.write(program.inputs[0], part := hidden[start : start + program.rows])
         program.program.run(len(part) / program.rows)
         parts.append((await program.read(len(part)))["logits"])
     return np.concatenate(parts)
+
+
+async def weight(engine: Engine, tensor: Tensor) -> NDArray[np.float32]:
+    """Decoded by the kernel that looks up embeddings, some rows at a time."""
+    values, count = np.empty((tensor.rows, tensor.width), np.float32), min(tensor.rows, WEIGHT_ROWS)
+    with gpu.Arena(engine.arena.device) as arena:
+        numbers = Tensor.zeros(arena, (count,), "U32")
+        with gpu.Trace(arena) as trace:
+            rows = ops.embed(numbers, tensor)
+        program = await gpu.Program.build(trace, [rows])
+        for start in range(0, tensor.rows, count):
+            arena.write(numbers, np.arange(start, start + count, dtype=np.uint32))
+            program.run()
+            values[start : start + count] = (await arena.read(rows))[: tensor.rows - start]
+    return values.reshape(tensor.shape)

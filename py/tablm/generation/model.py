@@ -1,42 +1,44 @@
 """A loaded model, as users hold it."""
 
 import asyncio
+import functools
 import math
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
 from typing import Any, overload
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-from tablm.arguments import check_callback, flag, float32s, in_order
-from tablm.engine import Engine, Function
+from tablm.arguments import check_callback, flag, in_order
+from tablm.engine import Engine
 from tablm.engine.adapter import Adapter
 from tablm.engine.sampling import Sampling
-from tablm.errors import ContextFullError, TemplateError, UsageError, check_range, shown
-from tablm.generation import inspection, scoring, stepping
+from tablm.errors import TemplateError, UsageError, check_range, shown
+from tablm.generation import scoring
 from tablm.generation.chat import Chat
-from tablm.generation.inspection import Activations
+from tablm.generation.open_model import Edits, OpenModel, Prompt
 from tablm.generation.openai_shape import Exchange
 from tablm.generation.saving import save
-from tablm.generation.scheduler import Scheduler
 from tablm.generation.scoring import Job, Progress, Score
-from tablm.generation.stream import MOST_TOP, Completion, Request, Stream, each_draw, reusable
+from tablm.generation.stream import (
+    MOST_TOP,
+    Completion,
+    Request,
+    Stream,
+    TokenSource,
+    each_draw,
+    reusable,
+)
 from tablm.generation.turns import Switches, Tools, Turns
 from tablm.tasks import together
 from tablm.text import Tokenizer
 from tablm.text.schemas import Guides
 from tablm.text.template import ChatTemplate
 
-MOST_LOGITS = 1 << 28  # Pyodide's copies silently fail above the 2 GiB address
 MOST_BEGUN = 128  # replies of one call, since each step looks at all that wait for a seat
 
-Prompt = str | Sequence[int] | NDArray[np.integer]
 Prompts = list[str] | list[list[int]]
 
 
-class Model:
+class Model(OpenModel):
     """Made by `tablm.load`. `sampling` holds the settings that a call starts from."""
 
     notes: tuple[str, ...] = ()  # what went otherwise than asked when it was loaded
@@ -51,30 +53,16 @@ class Model:
         load_seconds: float = 0.0,
         tokenizer_json: str | None = None,
     ) -> None:
-        self.name, self.tokenizer, self.sampling = name, tokenizer, sampling
+        super().__init__(name, engine, tokenizer)
+        self.sampling = sampling
         self.chat_template, self.load_seconds = chat_template, load_seconds
         self._tokenizer_json = tokenizer_json
-        self._scheduler, self._guides = Scheduler(engine), Guides(tokenizer)
+        self._guides = Guides(tokenizer)
         self._template: ChatTemplate | None = None  # kept, as compiling it takes a while
-        self._exposed: dict[str, int] = {}  # the width of each value that can be steered
-
-    @property
-    def engine(self) -> Engine:
-        """Its network, cache and programs. To run or change them, go through `alone`."""
-        return self._scheduler.engine
-
-    def alone(self) -> AbstractAsyncContextManager[Engine]:
-        """`async with model.alone() as engine:` holds up replies, and replaces a lost GPU."""
-        return self._scheduler.alone()
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"{self.gpu_bytes / 1e6:,.0f} MB"
         return f"<Model {self.name}, context {self.context:,}, {state}>"
-
-    @property
-    def context(self) -> int:
-        """The most tokens that a prompt and its reply may have together."""
-        return self.engine.context
 
     @property
     def gpu_bytes(self) -> int:
@@ -179,7 +167,7 @@ class Model:
 
         Options: max_tokens, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty,
         frequency_penalty, logit_bias, seed, stop (a string or several), ignore_eos, schema, regex,
-        grammar, processor and logprobs.
+        grammar, processor, logprobs and edit.
         """
         _check_progress(progress)
         draws = [reusable(options)] if n is None else each_draw(options, n)
@@ -204,17 +192,22 @@ class Model:
         pairs: Iterable[tuple[Prompt, Prompt]],
         *,
         top: int = 0,
+        edit: Edits | None = None,
         progress: Progress | None = None,
     ) -> list[Score]:
         """How likely each continuation is after its context. Either is a text, or token ids.
 
         `top` also lists that many of the likeliest tokens at each place. `progress` is called with
-        the tokens that are scored, and the tokens in all.
+        the tokens that are scored, and the tokens in all. `edit` is as for `logits`, on each pair
+        without its last token.
         """
         check_range("top", top, 0, MOST_TOP, whole=True)
         _check_progress(progress)
         jobs = list(map(self._job, in_order(pairs, "a list of (context, continuation) pairs")))
-        return await scoring.score(self._scheduler, jobs, int(top), progress)
+        if edit is None or not self._points.edits(edit):
+            return await scoring.score(self._scheduler, jobs, int(top), progress)
+        logits = functools.partial(self.logits, edit=edit)
+        return await scoring.score_by_logits(logits, jobs, int(top), progress)
 
     def _job(self, pair: object) -> Job:
         if len(parts := in_order(pair, "a (context, continuation) pair")) != 2:
@@ -260,88 +253,10 @@ class Model:
         ]
         return found if _is_several(text) else found[0]
 
-    async def logits(self, ids: Prompt, *, last: int | None = None) -> NDArray[np.float32]:
-        """[tokens, vocabulary]: the scores for the token after each. `last` keeps fewer rows."""
-        return (await self._inspect(stepping.logits, ids, last))["logits"]
-
-    async def activations(
-        self, ids: Prompt, *, last: int | None = None, inside: int | None = None
-    ) -> dict[str, NDArray[np.float32]]:
-        """A row for each token under "embed", "layer.0" and so on, "final" and "logits".
-
-        `inside=3` adds what each matrix and norm of that layer gives and takes, under its weight's
-        name: "layer.3.attn_q" and "layer.3.attn_q.input", for example.
-        """
-        if inside is None:
-            return await self._inspect(Activations(), ids, last)
-        if not self.engine.network.blocks():
-            raise UsageError(f"{self.name} keeps no list of layers to look inside.")
-        check_range("inside", inside, 0, len(self.engine.network.blocks()) - 1, whole=True)
-        return await self._inspect(Activations(int(inside)), ids, last)
-
-    async def lens(self, hidden: ArrayLike) -> NDArray[np.float32]:
-        """The logits for rows of a layer's activations, through the last norm and the head."""
-        embedding = next(iter(self.engine.network.parameters().values()))
-        rows = self._checked_rows(hidden, embedding.width)
-        if len(rows) * self.engine.network.vocab_size > MOST_LOGITS:
-            raise UsageError(f"The logits of {len(rows):,} rows take over 1 GiB. Give fewer.")
-        async with self.alone() as engine:
-            logits = await inspection.lens(engine, rows)
-        return logits[0] if np.ndim(hidden) == 1 else logits
-
-    async def steer(self, vectors: Mapping[int, ArrayLike] | None) -> None:
-        """From now on, add each vector to the output of its layer, at every token. None ends it."""
-        if not isinstance(vectors, Mapping | None):
-            raise UsageError("Give each layer's number with its vector: steer({3: vector}).")
-        async with self.alone() as engine:
-            named = (self._steering_vector(*each) for each in (vectors or {}).items())
-            engine.overlay.steer(dict(named))
-
-    def _steering_vector(self, layer: int, vector: ArrayLike) -> tuple[str, NDArray[np.float32]]:
-        self._exposed = self._exposed or inspection.exposed_widths(self.engine)
-        last = max(len(self.engine.network.blocks()) - 1, 0)
-        if f"layer.{layer}" not in self._exposed or isinstance(layer, str):
-            check_range("A layer", layer, 0, last, whole=True)
-            raise UsageError(
-                f"{self.name} cannot be steered at layer {layer}. Its network must pass that "
-                f'output through `x = nn.expose("layer.{layer}", x)`.'
-            )
-        if len(rows := self._checked_rows(vector, self._exposed[f"layer.{layer}"])) > 1:
-            raise UsageError(f"Give one vector for layer {layer}, not {len(rows):,}.")
-        return f"layer.{layer}", rows[0].copy()
-
-    def _checked_rows(self, values: ArrayLike, width: int) -> NDArray[np.float32]:
-        expected = f"rows of {width:,} finite numbers"
-        rows = np.atleast_2d(float32s(values, expected))
-        if not rows.size or rows.shape[1:] != (width,):
-            raise UsageError(f"Expected {expected}, not {rows.shape}.")
-        if not np.isfinite(rows).all():
-            raise UsageError(f"Expected {expected}, not NaN, infinity or numbers beyond float32.")
-        return rows
-
-    def _check_length(self, tokens: list[int]) -> None:
-        if len(tokens) > self.context:
-            raise ContextFullError(
-                f"{len(tokens):,} tokens do not fit in the context of {self.context:,}. "
-                "Give fewer, or load the model with a larger `context`."
-            )
-
-    async def _inspect(
-        self, function: Function, ids: object, last: int | None
-    ) -> dict[str, NDArray[Any]]:
-        tokens = self._ids(ids)
-        self._check_length(tokens)
-        if last is not None:
-            check_range("last", last, 1, np.inf, whole=True)
-        rows = min(last or len(tokens), len(tokens))
-        if rows * self.engine.network.vocab_size > MOST_LOGITS:
-            raise UsageError(f"The logits of {rows:,} tokens take over 1 GiB. Ask for `last` few.")
-        async with self.alone() as engine:
-            return await inspection.inspect(engine, function, tokens, rows)
-
     def _start(self, tokens: list[int], options: dict[str, Any], continues: bool = False) -> Stream:
         if not self._scheduler.must_reload:
             self.engine.arena.check()
+        source = self._source_of((options := dict(options)).pop("edit", None))
         request = Request.parse(self.sampling, **options)
         self._checked(list(request.logit_bias))
         if request.logprobs:
@@ -350,22 +265,14 @@ class Model:
         # Under a schema, the text must be the very bytes that the grammar saw.
         continues = bool(guide) or (continues and tokens != [self.tokenizer.bos_id])
         decoder = self.tokenizer.stream_decoder(continues=continues)
-        return Stream(self._scheduler, tokens, request, decoder, self.tokenizer.stop_ids, guide)
+        return Stream(source, tokens, request, decoder, self.tokenizer.stop_ids, guide)
 
-    def _ids(self, prompt: object) -> list[int]:
-        if isinstance(prompt, str):
-            prompt = self.tokenizer.encode(prompt, bos=self.tokenizer.adds_bos)
-        if not (tokens := self._checked(prompt)):
-            raise UsageError("The prompt is empty: the model needs at least one token.")
-        return tokens
+    def _source_of(self, edit: object) -> TokenSource:
+        if edit is None or not (edits := self._points.edits(edit)):
+            return self._scheduler
+        from tablm.generation.edited_reply import EditedReply
 
-    def _checked(self, ids: object) -> list[int]:
-        tokens = in_order(ids, "a text or a list of token ids")
-        vocab_size = self.engine.network.vocab_size
-        for token in tokens:
-            if type(token) is not int or not 0 <= token < vocab_size:
-                check_range("A token id", token, 0, vocab_size - 1, whole=True)
-        return list(map(int, tokens))
+        return EditedReply(self._scheduler, self._edited(edits))
 
 
 def _is_several(prompt: object) -> bool:

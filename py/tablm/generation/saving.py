@@ -8,7 +8,6 @@ from tablm.engine import Engine
 from tablm.errors import UnsupportedError, UsageError
 from tablm.formats import exports, safetensors
 from tablm.formats.stamp import stamp
-from tablm.formats.transformers_tensors import Names
 from tablm.models.transformer import Transformer
 from tablm.storage.downloads import check_file_name, download
 from tablm.text import Tokenizer
@@ -64,7 +63,7 @@ async def save(
         ids = {"bos": tokenizer.bos_id, "eos": tokenizer.eos_id}
         roles = {role: (id, tokenizer.decode([id])) for role, id in ids.items() if id is not None}
         parts = [
-            exports.llama_folder(shape, arrays, tokenizer_json, roles, Names(Transformer.names))
+            exports.llama_folder(shape, arrays, tokenizer_json, roles, Transformer.spellings())
         ]
     await download(file_name, browser.blob(parts))
 

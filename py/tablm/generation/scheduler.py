@@ -264,7 +264,8 @@ class Scheduler:
         await self._configure(each)  # the first draw has been counted
         await self.engine.sampler.report.expect(each.top_count or 0)
         if each.seat:
-            lines = await stepping.draw_again(self.engine, each.seat, each.options, logits, edited)
+            place = each.seat.index, len(each.tokens) - 1
+            lines = await stepping.draw_again(self.engine, *place, each.options, logits, edited)
             self._deliver(each, int(lines[0, 0]), lines, 0)
 
     def _deliver(self, each: Decoding, token: int, lines: NDArray[Any], row: int) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tablm import nn
@@ -155,6 +156,27 @@ def _note(jobs: dict[int, Job], spans: list[nn.Span], lines: NDArray[Any], top: 
             new += place not in job.found
             job.found[place] = logprob
     return new
+
+
+async def score_by_logits(
+    logits: Callable[..., Awaitable[NDArray[Any]]],
+    jobs: list[Job],
+    top: int,
+    progress: Progress | None,
+) -> list[Score]:
+    """One at a time and in NumPy, for a network with edits."""
+    total, done = sum(len(job.continuation) for job in jobs), 0
+    for job in (job for job in jobs if job.continuation):
+        rows = await logits((job.context + job.continuation)[:-1], last=len(job.continuation))
+        for at, (token, row) in enumerate(zip(job.continuation, rows, strict=True)):
+            scores = row - (peak := row.max()) - np.log(np.exp(row - peak).sum(dtype=np.float64))
+            best = np.argsort(-row, kind="stable")[:top].tolist() if top else [int(row.argmax())]
+            job.found[at] = Logprob(
+                token, float(scores[token]), [(t, float(scores[t])) for t in best]
+            )
+        if progress:
+            progress(done := done + len(rows), total)
+    return [job.score(top) for job in jobs]
 
 
 def windows(tokens: list[int], length: int, stride: int) -> list[Job]:

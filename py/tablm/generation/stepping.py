@@ -5,13 +5,12 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tablm import gpu, nn
 from tablm.engine import Engine, Recording
-from tablm.engine.cache import Seat
 from tablm.engine.sampling import Sampler
+from tablm.generation.decoding import Logits
 from tablm.generation.feeding import Feed, next_pass
 from tablm.nn.network import checked_logits
 from tablm.ops import Tensor
@@ -107,11 +106,10 @@ def step(
 
 
 async def draw_again(
-    engine: Engine, seat: Seat, options: int, own: NDArray[np.float32], edited: NDArray[np.float32]
+    engine: Engine, seat: int, at: int, options: int, own: Logits, edited: Logits
 ) -> NDArray[Any]:
-    """The report of the seat's last step, had the model given the `edited` logits."""
+    """The report of the seat's step at that position, had the model given the `edited` logits."""
     drawing = await engine.program(Draw(engine.sampler), 1, len(own), len(own), cached=False)
     for tensor, values in zip(drawing.inputs, (own, edited), strict=True):
         engine.arena.write(tensor, values)
-    at = len(seat.tokens)
-    return await step(engine, drawing, [nn.Span(seat.index, at, at + 1)], options)
+    return await step(engine, drawing, [nn.Span(seat, at, at + 1)], options)

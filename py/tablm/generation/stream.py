@@ -5,14 +5,14 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 from tablm.arguments import check_callback, flag
+from tablm.engine import Engine
 from tablm.engine.report import Logprob
 from tablm.engine.sampling import Draws, Sampling, choose_seed
 from tablm.errors import ContextFullError, IncompleteError, UsageError, check_range, shown
 from tablm.generation.decoding import Decoding, Processor
-from tablm.generation.scheduler import Scheduler
 from tablm.generation.tools import ToolCall
 from tablm.text import StreamDecoder
 from tablm.text.replies import ReplyReader
@@ -104,7 +104,7 @@ class Request:
         if "n" in sampling:
             raise UsageError("This is one reply. Only generate and chat_completion take n.")
         if unknown := sorted(sampling.keys() - known):
-            others = "logit_bias", "seed", "stop", "ignore_eos", "processor", "logprobs"
+            others = "logit_bias", "seed", "stop", "ignore_eos", "processor", "logprobs", "edit"
             options = ", ".join(["max_tokens", *known, *others, *CONSTRAINTS])
             raise UsageError(f"There is no option {unknown[0]!r}. The options are {options}.")
         if max_tokens is not None:
@@ -152,12 +152,21 @@ def reusable(options: dict[str, Any]) -> dict[str, Any]:
     return options | {"stop": list(stop)} if isinstance(stop, Iterator) else options
 
 
+class TokenSource(Protocol):
+    """The scheduler, unless the reply has edits."""
+
+    @property
+    def engine(self) -> Engine: ...
+    async def next(self, decoding: Decoding) -> int | None: ...
+    def end(self, decoding: Decoding) -> None: ...
+
+
 class Stream:
     """Iterate it with `async for` to get the text in pieces. Nothing runs until then."""
 
     def __init__(
         self,
-        scheduler: Scheduler,
+        scheduler: TokenSource,
         prompt: Sequence[int],
         request: Request,
         decoder: StreamDecoder,

@@ -79,6 +79,10 @@ class Trace:
     calls: dict[Hashable, tuple[View, View]] = field(default_factory=dict)  # each module's x and y
     conversions: dict[Hashable, Any] = field(default_factory=dict)  # each is made only once
     is_step: bool = False  # each row is the next token of a sequence of its own
+    layer: Hashable = None  # that is being recorded
+    points: dict[str, View] = field(default_factory=dict)  # `named`, and those inside the layers
+    edits: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)  # see nn/points.py
+    pattern_keys: int = 0  # if attention's patterns are points, they have room for this many
     _open: ClassVar[list["Trace"]] = []
 
     def __enter__(self) -> Self:

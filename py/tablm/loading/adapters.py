@@ -6,7 +6,6 @@ from tablm.errors import FormatError, UnsupportedError, UsageError
 from tablm.formats import adapter_files, gguf, json_files, safetensors
 from tablm.formats.adapter_files import PEFT_CONFIG, PEFT_WEIGHTS, Pairs
 from tablm.formats.floats import FLOAT_TYPES, Floats, decode_floats
-from tablm.formats.transformers_tensors import Names
 from tablm.generation import Model
 from tablm.models.transformer import Transformer
 from tablm.storage.locating import locate_adapter
@@ -62,7 +61,7 @@ async def _read(files: ModelFiles, network: Transformer) -> tuple[Pairs, bool]:
     text = await json_files.read_text(settings.read, settings.size, PEFT_CONFIG, LARGEST_CONFIG)
     header = await safetensors.read_header(weights.read, weights.size, PEFT_WEIGHTS)
     config, tensors = json_files.parse_object(text, PEFT_CONFIG), await _tensors(weights, header)
-    return adapter_files.from_peft(config, tensors, Names(network.names), file.name), False
+    return adapter_files.from_peft(config, tensors, network.spellings(), file.name), False
 
 
 async def _unzipped(file: Source) -> ModelFiles:

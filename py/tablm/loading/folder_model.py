@@ -24,7 +24,7 @@ SAMPLING_KEYS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 async def read_folder(files: ModelFiles) -> Contents:
     config = await read_settings(await files.open(CONFIG))
     stated = models.translate(config, f"The {CONFIG} of {files.name}")
-    names, joined = Names(stated.family.names), JoinedSource(files.name)
+    names, joined = stated.family.spellings(), JoinedSource(files.name)
     found = await _read_tensors(files, names, joined)
     tensors = {name: stated.family.sanitize(name, info) for name, info in found.items()}
     if stated.tied_head:

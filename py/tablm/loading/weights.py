@@ -40,9 +40,17 @@ class Piece:
 
     @property
     def needs_kernel(self) -> bool:
-        if self.on_disk or isinstance(self.info, AdjustedTensor):
-            return False
-        return self.rows.dtype != self.info.type or gpu.layout(self.rows.dtype).extra_bytes > 0
+        converts = self.rows.dtype != _type_given(self.info)
+        return not self.on_disk and (converts or gpu.layout(self.rows.dtype).extra_bytes > 0)
+
+    @property
+    def given_size(self) -> int:
+        return self.rows.rows * gpu.layout(_type_given(self.info)).file_bytes(self.rows.width)
+
+
+def _type_given(info: TensorInfo) -> str:
+    """Of the bytes that go to the GPU."""
+    return "F32" if isinstance(info, AdjustedTensor) else info.type
 
 
 def check(weights: Mapping[str, Tensor], tensors: Mapping[str, TensorInfo], file: str) -> None:
@@ -69,11 +77,10 @@ def check(weights: Mapping[str, Tensor], tensors: Mapping[str, TensorInfo], file
 
 def type_on_gpu(info: TensorInfo, quantize: str | None = None) -> str:
     """The file's own, unless it is a matrix of floats that can be quantized."""
-    if isinstance(info, AdjustedTensor):
-        return "F32"
-    if quantize and len(info.shape) == 2 and not gpu.layout(info.type).quantized:
-        return info.type if info.shape[1] % gpu.layout(quantize).block_weights else quantize
-    return info.type
+    given = _type_given(info)
+    if quantize and len(info.shape) == 2 and not gpu.layout(given).quantized:
+        return given if info.shape[1] % gpu.layout(quantize).block_weights else quantize
+    return given
 
 
 def allocate(network: nn.Module, tensors: Mapping[str, TensorInfo], arena: gpu.Arena) -> None:
@@ -82,7 +89,9 @@ def allocate(network: nn.Module, tensors: Mapping[str, TensorInfo], arena: gpu.A
 
 
 def _cut(weight: Tensor, info: TensorInfo) -> Iterator[Piece]:
-    if len(weight.shape) == 1:
+    if isinstance(info, AdjustedTensor) and isinstance(weight, SlicedTensor):
+        raise UnsupportedError(f"{info.name} is too large for one buffer of this GPU. Use a GGUF.")
+    if len(weight.shape) == 1 or isinstance(info, AdjustedTensor):
         yield Piece(info.offset, weight, info)
         return
     row_bytes = gpu.layout(info.type).file_bytes(weight.width)
@@ -130,14 +139,15 @@ async def fill(
     pieces = [piece for name, w in weights.items() for piece in _cut(w, tensors[name])]
     pieces.sort(key=lambda piece: piece.offset)
     total, done = sum(piece.size for piece in pieces), 0
-    largest = max((piece.size for piece in pieces if piece.needs_kernel), default=4)
+    largest = max((piece.given_size for piece in pieces if piece.needs_kernel), default=4)
     staging = Tensor.zeros(arena, (round_up(largest, 4) // 4,), "U32")
     requests, kept = _requests(pieces), {}
+    usual = max([REQUEST_BYTES, *(piece.size for piece in pieces)])
+    largest_request = min(source.size, usual + 2 * LARGEST_GAP)
 
     async def work() -> None:
         nonlocal done
         uploading: Awaitable[None] | None = None
-        largest_request = min(source.size, REQUEST_BYTES + 2 * LARGEST_GAP)
         scratch = Scratch(browser.scope().ArrayBuffer.new(largest_request))
         for start, end, group in requests:
             if all(piece.on_disk for piece in group):
@@ -177,19 +187,17 @@ def whole_words(part: JsValue) -> JsValue:
 
 
 async def _place(piece: Piece, part: JsValue, staging: Tensor, arena: gpu.Arena) -> None:
-    rows, info = piece.rows, piece.info
-    if isinstance(info, AdjustedTensor):
-        arena.write(rows, info.values(part.to_bytes()))
-    elif not piece.needs_kernel:
+    rows, given = piece.rows, _type_given(piece.info)
+    if isinstance(piece.info, AdjustedTensor):
+        part = browser.to_js(piece.info.values(part.to_bytes()).astype("<f4").tobytes())
+    if not piece.needs_kernel:
         arena.write_bytes(rows, whole_words(part))
     else:
         with gpu.Trace(arena) as trace:
-            if rows.dtype == info.type:
+            if rows.dtype == given:
                 repack(staging, rows)
             else:
-                quantize(
-                    replace(Tensor.empty(rows.shape, info.type), storage=staging.storage), rows
-                )
+                quantize(replace(Tensor.empty(rows.shape, given), storage=staging.storage), rows)
         program = await gpu.Program.build(trace)
         arena.write_bytes(staging, whole_words(part))  # no await from here: others share the buffer
         program.run()

@@ -64,7 +64,7 @@ class Block(nn.Module):
         self.post_ffw_norm = nn.RMSNorm(width, eps)
 
     def __call__(self, x: Tensor, batch: nn.Batch) -> Tensor:
-        x = x + self.post_attention_norm(self.attention(self.attn_norm(x), batch))
+        x = nn.point("mid", x + self.post_attention_norm(self.attention(self.attn_norm(x), batch)))
         return x + self.post_ffw_norm(self.mlp(self.ffn_norm(x)))
 
 

@@ -49,7 +49,7 @@ class Attention(nn.Part):
             v = ops.rms_norm(self.attn_v(x).heads(size), None, self.eps)  # it has no weight
             batch.store(layer.index, ops.rope(k, batch.positions, layer.rotation), v, layer.window)
         # No 1 / sqrt(size): the norms of q and k already set the size of the scores.
-        return self.attn_output(batch.attend(layer.kv_source, q, scale=1.0))
+        return self.attn_output(batch.attend(layer.index, q, scale=1.0, source=layer.kv_source))
 
 
 class Block(nn.Module):
@@ -67,7 +67,7 @@ class Block(nn.Module):
         self.layer_output_scale = nn.Scale()
 
     def __call__(self, x: Tensor, own_input: Tensor, batch: nn.Batch) -> Tensor:
-        x = x + self.post_attention_norm(self.attention(self.attn_norm(x), batch))
+        x = nn.point("mid", x + self.post_attention_norm(self.attention(self.attn_norm(x), batch)))
         x = x + self.post_ffw_norm(self.mlp(self.ffn_norm(x)))
         x = x + self.post_norm(self.proj(ops.gelu(self.inp_gate(x)) * own_input))
         return self.layer_output_scale(x)

@@ -31,7 +31,7 @@ class MLP(nn.Module):
         self.proj = nn.Linear(shape.ffn_width, shape.width)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.proj(ops.relu_squared(self.fc(x)))
+        return nn.point("mlp", self.proj(nn.point("neurons", ops.relu_squared(self.fc(x)))))
 
 
 class Block(nn.Module):
@@ -42,7 +42,7 @@ class Block(nn.Module):
         self.mlp = MLP(shape)
 
     def __call__(self, x: Tensor, batch: nn.Batch) -> Tensor:
-        x = x + self.attn(self.ln1(x), batch)
+        x = nn.point("mid", x + self.attn(self.ln1(x), batch))
         return x + self.mlp(self.ln2(x))
 
 

@@ -46,7 +46,7 @@ class Block(nn.Module):
         self.mlp = nn.GatedMLP(config.width, config.ffn_width, ops.silu)
 
     def __call__(self, x: Tensor, batch: nn.Batch) -> Tensor:
-        x = x + self.attention(self.attn_norm(x), batch)
+        x = nn.point("mid", x + self.attention(self.attn_norm(x), batch))
         return x + self.mlp(self.ffn_norm(x))
 
 

@@ -100,7 +100,8 @@ class DeltaNet(nn.Part):
             beta, alpha = self.ssm_beta(x), self.ssm_alpha(x)
         qkv = ops.convolve(qkv, self.ssm_conv1d.weight, state)
         y = ops.delta_rule(qkv, beta, alpha, self.ssm_dt.bias, self.ssm_a, state, self.config.eps)
-        return self.ssm_out(ops.formula("{0} * silu({1})", self.ssm_norm(y), gate))
+        gated = ops.formula("{0} * silu({1})", self.ssm_norm(y), gate)
+        return self.ssm_out(nn.point("heads", gated))
 
 
 def _cut(x: Tensor, column: int) -> tuple[Tensor, Tensor]:
@@ -115,7 +116,7 @@ class Block(nn.Module):
         self.mlp = nn.GatedMLP(config.width, config.ffn_width, ops.silu)
 
     def __call__(self, x: Tensor, batch: nn.Batch) -> Tensor:
-        x = x + self.mixer(self.attn_norm(x), batch)
+        x = nn.point("mid", x + self.mixer(self.attn_norm(x), batch))
         return x + self.mlp(self.post_attention_norm(x))
 
 

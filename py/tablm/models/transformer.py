@@ -9,6 +9,7 @@ from tablm import nn, ops
 from tablm.formats.gguf import TensorInfo
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.formats.transformers_config import TransformersConfig
+from tablm.formats.transformers_tensors import Names
 from tablm.ops import Tensor
 
 Settings = tuple[dict[str, Any], list[float]]  # GGUF's keys without their prefix; rope_freqs
@@ -25,14 +26,16 @@ class Config:
     logit_cap: float = 0.0
 
 
-def read_basics(file: Hyperparameters) -> dict[str, Any]:
+def read_basics(
+    file: Hyperparameters, eps: str = "attention.layer_norm_rms_epsilon"
+) -> dict[str, Any]:
     """The fields of `Config`."""
     return {
         "vocab_size": file.vocab_size,
         "context": file.count("context_length"),
         "width": file.count("embedding_length"),
         "heads": file.count("attention.head_count"),
-        "eps": file.number("attention.layer_norm_rms_epsilon"),
+        "eps": file.number(eps),
         "tied_head": "output.weight" not in file.tensors,
     }
 
@@ -60,6 +63,8 @@ class Transformer(nn.Network, ABC):
     visible_tokens: ClassVar[tuple[str, ...]] = ()  # special in a folder, yet part of a reply
     gguf_interleaves: ClassVar[bool] = False  # whether GGUFs reorder q and k for RoPE
     finetuning_obstacle: ClassVar[str | None] = None
+    outer_name: ClassVar[str] = "model"  # what transformers calls all but the head
+    layers_name: ClassVar[str] = "layers"
     # transformers' name of each module or tensor, and ours. A leading dot means "in each layer".
     names: ClassVar[Mapping[str, str]] = {
         "embed_tokens": "token_embd",
@@ -103,6 +108,10 @@ class Transformer(nn.Network, ABC):
     @abstractmethod
     def restate(cls, config: TransformersConfig) -> Settings:
         """A folder's config.json as a GGUF would put it, for `from_gguf` to read."""
+
+    @classmethod
+    def spellings(cls) -> Names:
+        return Names(cls.names, cls.outer_name, cls.layers_name)
 
     @classmethod
     def sanitize(cls, name: str, info: TensorInfo) -> TensorInfo:

@@ -6,15 +6,16 @@ from tablm.nn.layers import (
     DiskTable,
     Embedding,
     GatedMLP,
+    LayerNorm,
     Linear,
     LowRank,
     RMSNorm,
     Scale,
     adapted,
-    expose,
 )
 from tablm.nn.module import Module, Part, parameter
 from tablm.nn.network import Network, Shape
+from tablm.nn.points import expose, point
 from tablm.nn.recurrent import Recurrent
 from tablm.nn.state import State
 from tablm.ops import Tensor
@@ -27,6 +28,7 @@ __all__ = [
     "DiskTable",
     "Embedding",
     "GatedMLP",
+    "LayerNorm",
     "Linear",
     "LowRank",
     "Module",
@@ -42,4 +44,5 @@ __all__ = [
     "adapted",
     "expose",
     "parameter",
+    "point",
 ]

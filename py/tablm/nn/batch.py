@@ -8,8 +8,9 @@ from typing import Any
 from tablm import gpu, ops
 from tablm.errors import UnsupportedError, UsageError
 from tablm.nn.pages import key_values
+from tablm.nn.points import point
 from tablm.nn.state import Room, S
-from tablm.ops import Tensor
+from tablm.ops import Tensor, patterns
 from tablm.ops.matvec import MATVEC_ROWS
 
 
@@ -36,6 +37,8 @@ class Batch:
 
     def store(self, layer: int, k: Tensor, v: Tensor, window: int | None = None) -> None:
         """Add keys and values, of which a row sees those less than `window` slots away."""
+        gpu.Trace.current().layer = layer
+        k, v = point("k", k), point("v", v)
         if not self._room:
             self.layers[layer] = ops.KeyValues(k, v, window, cached=False, longest=self._longest)
             return
@@ -43,11 +46,19 @@ class Batch:
         self.layers[layer] = replace(kv, apart=self.is_short)
         ops.append(self.layers[layer], k, v, self.positions)
 
-    def attend(self, layer: int, q: Tensor, scale: float) -> Tensor:
-        """Attention over what `layer` stored."""
-        if layer not in self.layers:
-            raise UsageError(f"Layer {layer} has no keys to attend to. Call `store` first.")
-        return ops.attention(q, self.layers[layer], self.positions, scale)
+    def attend(self, layer: int, q: Tensor, scale: float, source: int | None = None) -> Tensor:
+        """Attention over what `layer` stored, or else what `source` did."""
+        if (source := layer if source is None else source) not in self.layers:
+            raise UsageError(f"Layer {source} has no keys to attend to. Call `store` first.")
+        (trace := gpu.Trace.current()).layer = layer
+        q, kv = point("q", q), self.layers[source]
+        if trace.pattern_keys:
+            pattern = point(
+                "pattern", patterns.of(q, kv, self.positions, scale, trace.pattern_keys)
+            )
+            if f"layer.{layer}.pattern" in trace.edits:
+                return point("heads", patterns.mix(pattern, kv, self.positions))
+        return point("heads", ops.attention(q, kv, self.positions, scale))
 
     def state(self, layer: int, kind: Callable[..., S], *arguments: Any) -> S:
         """What the layer keeps, which is made as kind(room, *arguments) at the first pass."""
@@ -56,6 +67,7 @@ class Batch:
                 "A layer with a recurrent state, such as DeltaNet, needs a cache. It cannot be "
                 "trained."
             )
+        gpu.Trace.current().layer = layer
         self._asked[layer] += 1  # it may have several, or be applied twice
         return self._room.state((layer, self._asked[layer]), kind, *arguments)
 

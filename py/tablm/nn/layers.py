@@ -5,18 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tablm import gpu, ops
+from tablm import ops
 from tablm.nn.module import Module, Part, parameter
+from tablm.nn.points import point
 from tablm.ops import Tensor
-
-
-def expose(name: str, x: Tensor) -> Tensor:
-    """Lets `model.activations` read x under this name, and `model.steer` add to it."""
-    trace = gpu.Trace.current()
-    if isinstance(vector := trace.additions.get(name), Tensor):
-        x = x + vector
-    trace.named[name] = x
-    return x
 
 
 class LowRank(NamedTuple):
@@ -80,6 +72,17 @@ class RMSNorm(Module):
         return self._noted(x, ops.rms_norm(x, self.weight, self.eps))
 
 
+class LayerNorm(RMSNorm):
+    """It first takes off the mean, and last adds a bias."""
+
+    def __init__(self, size: int, eps: float = 1e-5) -> None:
+        super().__init__(size, eps)
+        self.bias = parameter(size)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._noted(x, super().__call__(ops.centered(x)) + self.bias)
+
+
 class Scale(Module):
     """Multiplies by one learned number."""
 
@@ -98,7 +101,8 @@ class GatedMLP(Part):
         self.activation = activation
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.ffn_down(self.activation(self.ffn_gate(x)) * self.ffn_up(x))
+        neurons = point("neurons", self.activation(self.ffn_gate(x)) * self.ffn_up(x))
+        return point("mlp", self.ffn_down(neurons))
 
 
 @contextlib.contextmanager

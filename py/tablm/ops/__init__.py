@@ -8,6 +8,7 @@ from tablm.ops.loss import cross_entropy
 from tablm.ops.matmul import matmul
 from tablm.ops.norm import rms_norm
 from tablm.ops.rope import Rotation, rope
+from tablm.ops.rows import centered, softmax
 from tablm.ops.split import halves
 from tablm.ops.tensor import SlicedTensor, Tensor
 
@@ -21,6 +22,7 @@ __all__ = [
     "Tensor",
     "append",
     "attention",
+    "centered",
     "convolve",
     "cross_entropy",
     "delta_rule",
@@ -34,4 +36,5 @@ __all__ = [
     "rope",
     "silu",
     "softcap",
+    "softmax",
 ]

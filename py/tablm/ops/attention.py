@@ -38,6 +38,12 @@ class KeyValues:
     def ring(self) -> int:
         return self.keys.rows // self.seats
 
+    @property
+    def constants(self) -> dict[str, Hashable]:
+        """For shaders/attention/span.wgsl."""
+        place = {"window": self.window, "cached": self.cached, "ring": self.ring}
+        return {"head_size": self.keys.shape[-1], **place}
+
     def reads(self, positions: Tensor) -> dict[str, Tensor]:
         """What a kernel needs to find a slot."""
         return {"positions": positions} | ({"pages": self.pages} if self.pages else {})
@@ -154,13 +160,14 @@ def attention(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tens
             (heads, rows // 32, 1),
             reads=tiles.operands(q=q, k=kv.keys, v=kv.values) | kv.reads(positions),
             writes={"y": y},
-            **_constants(q, kv, scale),
+            scale=float(scale),
+            **kv.constants,
         )
         return y
     walk = choose_walk(q, kv)
     y = activation((rows, heads * walk.splits, size))
     softmax = Tensor.empty((rows, heads * walk.splits, 4))
-    reads, constants = _reads(q, kv, positions), _constants(q, kv, scale)
+    reads, constants = _reads(q, kv, positions), kv.constants | {"scale": float(scale)}
     together = 1 if kv.apart else rows  # rows whose queries may share a workgroup
     groups = rows // together * ceil_div(together * heads // key_heads, 4 * walk.blocks)
     gpu.dispatch(
@@ -207,11 +214,6 @@ def _reads(q: Tensor, kv: KeyValues, positions: Tensor) -> dict[str, Tensor]:
     return {"q": q, "k": kv.keys, "v": kv.values, **kv.reads(positions)}
 
 
-def _constants(q: Tensor, kv: KeyValues, scale: float) -> dict[str, Hashable]:
-    place = {"window": kv.window, "cached": kv.cached, "ring": kv.ring}
-    return {"head_size": q.shape[-1], "scale": float(scale), **place}
-
-
 def _plain(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tensor:
     rows, heads, _ = q.shape
     y = Tensor.empty(q.shape)
@@ -220,7 +222,8 @@ def _plain(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tensor:
         (ceil_div(heads, 4), rows, 1),
         reads=_reads(q, kv, positions),
         writes={"y": y},
-        **_constants(q, kv, scale),
+        scale=float(scale),
+        **kv.constants,
         threads=4,
     )
     return y
@@ -234,7 +237,8 @@ def _decode(q: Tensor, kv: KeyValues, positions: Tensor, scale: float, plan: Tea
         (heads // plan.heads, rows, plan.splits),
         reads=_reads(q, kv, positions),
         writes={"y": y, "softmax": softmax},
-        **_constants(q, kv, scale),
+        scale=float(scale),
+        **kv.constants,
         subgroup=subgroup_for(plan.lanes * plan.teams * plan.heads),
         **asdict(plan),
     )

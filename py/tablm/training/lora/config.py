@@ -1,5 +1,6 @@
 """The settings of a fine-tuning run."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from tablm.arguments import flag
@@ -16,6 +17,16 @@ TARGETS = {
     **{name: (name,) for name in ATTENTION + MLP},
     **{theirs: (ours,) for theirs, ours in zip(_IN_TRANSFORMERS, ATTENTION + MLP, strict=True)},
 }
+
+
+def adapted_layers(names: Collection[str], targets: tuple[str, ...]) -> list[str]:
+    """GPT-2 has q, k and v in one matrix."""
+    is_merged, chosen = any(n.endswith("attn_qkv") for n in names), set(ATTENTION[:3]) & {*targets}
+    if is_merged and 0 < len(chosen) < 3:
+        raise UsageError("This model has q, k and v in one matrix. Target all three, or none.")
+    if not (found := [n for n in names if n.endswith(targets + ("attn_qkv",) * bool(chosen))]):
+        raise UsageError(f"This model has no {' or '.join(targets)}. Choose other targets.")
+    return found
 
 
 @dataclass(frozen=True, kw_only=True)

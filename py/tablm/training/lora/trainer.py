@@ -15,7 +15,7 @@ from tablm.gpu.recomputing import recompute
 from tablm.gpu.view import round_up
 from tablm.ops import Tensor
 from tablm.ops.tape import Tape
-from tablm.training.lora.config import FinetuneConfig
+from tablm.training.lora.config import FinetuneConfig, adapted_layers
 from tablm.training.lora.packing import LEARNED, POSITIONS, TARGETS, TOKENS
 from tablm.training.trainer import Batch, Trainer
 
@@ -29,9 +29,8 @@ class AdapterTrainer(Trainer):
     def __init__(self, base: Engine, config: FinetuneConfig, arena: gpu.Arena) -> None:
         # Not `arena.lender`: with the base closed, the adapter must still be read and saved.
         self.network, self._base_arena = base.network, base.arena
-        layers = {
-            n: each for n, each in self.network.linears().items() if n.endswith(config.targets)
-        }
+        linears = self.network.linears()
+        layers = {name: linears[name] for name in adapted_layers(linears, config.targets)}
         declared = {}
         for name, layer in layers.items():
             declared[f"{name}.a"] = nn.parameter(config.rank, layer.weight.width)
