@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tablm
+from tests.browser.remote import Remote
 from tests.browser.runs import downloaded, picked
 from tests.browser.support import error
 
@@ -75,6 +76,21 @@ async def test_from_a_folder_and_from_a_gguf_and_with_an_adapter(tiny, file, exp
     await tablm.load_adapter(model, tiny + "adapter/")
     assert error(await last_logits(model, CLEAN), expected["adapted"]) < GATE
     model.close()
+
+
+@pytest.fixture(scope="module")
+def on_the_hub(library):
+    from tests.oracles import gpt2
+
+    (library / "gpt2").mkdir(exist_ok=True)
+    gpt2.write_tiny(library / "gpt2")
+    return {f"{gpt2.REPOSITORY}/{name}": f"gpt2/{name}" for name in gpt2.FILES}
+
+
+async def test_by_its_short_name(hub, on_the_hub, expected, monkeypatch):
+    await Remote.open(hub, monkeypatch, on_the_hub)
+    model = await tablm.load("gpt2", precision="exact", cache=False)
+    assert error(await last_logits(model, CLEAN), expected["tiny"]) < GATE
 
 
 async def test_a_folders_matrices_are_turned_before_they_are_quantized(tiny):

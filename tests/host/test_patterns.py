@@ -108,7 +108,8 @@ def test_a_grammars_dead_ends_are_never_entered():
         ({"grammar": 'root ::= ("a"'}, "'root' is malformed"),
         ({"grammar": 'root ::= "a"*?'}, "repeats a repeat"),
         ({"grammar": 'root ::= "a" root'}, "never end"),
-        ({"grammar": 'root ::= root "+" "a" | "a"'}, "starts with itself"),
+        ({"grammar": 'root ::= root "+" "a" | "a"'}, "'root' starts with itself"),
+        ({"grammar": 'root ::= "(" a\na ::= "x"? b "y" | "z"\nb ::= a*'}, "'a' starts with itself"),
     ],
 )
 def test_a_refusal_names_its_cause(constraint, cause):

@@ -156,6 +156,13 @@ def test_a_length_takes_no_states(guides):
     assert lengths == [3000, 6000]
 
 
+def test_long_lists_of_choices_and_huge_bounds(guides):
+    words = [f"w{n}" for n in range(20_000)]
+    assert accepts(words, "w19999") and accepts({"enum": words}, '"w7"')
+    widest = {"type": "number", "minimum": -1.7e308, "maximum": 1.7e308}
+    assert len(guides.start(target_of(widest)).automaton) < 400
+
+
 def test_forced_tokens_spell_what_must_come_and_leave_the_last(guides):
     guide = guides.start(target_of({"required": ["a long name"], "additionalProperties": NULL}))
     text = b"".join(map(guides.tokenizer.token_bytes, guide.forced()))

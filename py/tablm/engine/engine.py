@@ -67,7 +67,7 @@ class Engine:
         fuse: bool = True,
         kv: str | None = None,
     ) -> None:
-        self.network, self.arena, self.context = network, arena, context
+        self.network, self.arena, self.context, self.kv = network, arena, context, kv
         self.exact, self.fuse, self.most_rows = exact, fuse, min(MOST_ROWS, context)
         self._recordings: dict[Hashable, Recording] = {}
         self._buffers: dict[Hashable, Tensor] = {}

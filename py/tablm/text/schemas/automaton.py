@@ -14,7 +14,7 @@ DEAD, START, UNKNOWN = 0, 1, -1
 # Marks an entry whose state counts a character. Its row is: before, after, and the limit between.
 TALLY = 1 << 30
 MOST_STATES = 65_536  # 64 MiB, here and on the GPU
-MOST_READINGS = 20_000  # of one text, that a grammar may leave open
+MOST_READINGS = 200_000  # of one text, that a grammar may leave open
 
 Place = tuple[int, int]  # a state, and the count of `Tally`
 # The top of a stack: a rule, how many of its parts or repeats are done, and what lies below.

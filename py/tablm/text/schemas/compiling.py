@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tablm.errors import UnsupportedError, UsageError
 from tablm.text.schemas import formats, regular
+from tablm.text.schemas.analysis import pruned
 from tablm.text.schemas.checking import (
     NONE_OF,
     UNLIKE,
@@ -16,7 +17,7 @@ from tablm.text.schemas.checking import (
 )
 from tablm.text.schemas.containers import Containers, counts, keys_of
 from tablm.text.schemas.dialects import JSON, Dialect
-from tablm.text.schemas.grammar import Choice, Rule, choice, pruned, sequence
+from tablm.text.schemas.grammar import Choice, Rule, choice, sequence
 from tablm.text.schemas.negation import Negation
 from tablm.text.schemas.numbers import number_rule
 from tablm.text.schemas.parts import KINDS, Part

@@ -6,8 +6,8 @@ import re
 from typing import Any
 
 from tablm.errors import UnsupportedError, UsageError
-from tablm.text.schemas.automaton import Automaton
-from tablm.text.schemas.grammar import Choice, Repeat, Rule, characters, choice, pruned, sequence
+from tablm.text.schemas.analysis import left_recursion, pruned
+from tablm.text.schemas.grammar import Choice, Repeat, Rule, characters, choice, sequence
 from tablm.text.schemas.patterns import edges_of, parse
 
 MOST_CHARACTERS = 100_000
@@ -42,14 +42,12 @@ def compile_grammar(source: str) -> Rule:
         rules[name].options = (_rule(items, [rules[each] for each in names]),)
     if not pruned(rules["root"]):
         raise UsageError("No text meets the grammar: its root can never end.")
-    for name, rule in rules.items():
-        try:
-            Automaton(rule)
-        except UnsupportedError:
-            raise UnsupportedError(
-                f"The grammar's rule {name!r:.40} leads to one that starts with itself, or has too "
-                'many ways to start. Write a ::= b ("," b)* in place of a ::= a "," b | b.'
-            ) from None
+    circle = set(left_recursion(rules["root"]))
+    if looping := [name for name, rule in rules.items() if rule in circle]:
+        raise UnsupportedError(
+            f"The grammar's rule {looping[0]!r:.40} starts with itself. "
+            'Write a ::= b ("," b)* in place of a ::= a "," b | b.'
+        )
     return rules["root"]
 
 

@@ -102,7 +102,8 @@ def _limits(bounds: list[tuple[str, Fraction]], unit: int, digits: int) -> tuple
     if unit > 1:  # with more digits, a float might round it past a bound
         lows, highs = [*lows, -far], [*highs, far]
     low = max(lows, default=min([-far, *highs]))
-    return low, min(highs, default=max(far, low))
+    high, huge = min(highs, default=max(far, low)), 10**20  # such bounds only mean "any float"
+    return max(low, min(high, -huge)), min(high, max(low, huge))
 
 
 def _spelled(number: int, decimals: int) -> str:

@@ -67,7 +67,9 @@ class FinetuningRun(Run):
     def _make_model(self, arena: gpu.Arena, *, tuned: bool = True) -> Model:
         base = self.base
         arena.lender = base.engine.arena
-        engine = Engine(self._trainer.network, arena, base.context, exact=base.engine.exact)
+        engine = Engine(
+            self._trainer.network, arena, base.context, exact=base.engine.exact, kv=base.engine.kv
+        )
         engine.overlay.low_ranks = self._trainer.low_ranks if tuned else {}
         # The adapter's weights and the base's must last as long as this model.
         weakref.finalize(engine, lambda *_: None, self._trainer.optimizer, base)
