@@ -7,6 +7,7 @@ import tablm
 from tests.browser.remote import Remote
 from tests.browser.runs import downloaded, picked
 from tests.browser.support import error
+from tests.browser.test_merged_models import saved_and_loaded
 
 CLEAN, CORRUPT = "Mary met John. John saw", "Mary met John. Mary saw"
 GATE = 1e-4
@@ -115,3 +116,14 @@ async def test_lora_learns_and_its_adapter_reads_back(tiny):
     await tablm.load_adapter(model, picked(content, name))
     assert error(await last_logits(model, CLEAN), tuned) < GATE
     await run.close()
+
+
+async def test_a_merged_adapter_gives_pefts_logits(tiny, expected):
+    model = await tablm.load(tiny + "tiny.gguf", cache=False)
+    await tablm.load_adapter(model, tiny + "adapter/")
+    merged = await saved_and_loaded(model, quantize="F32")
+    assert error(await last_logits(merged, CLEAN), expected["adapted"]) < 1e-4
+    folder = await tablm.load(tiny, cache=False)
+    await tablm.load_adapter(folder, tiny + "adapter/")
+    with pytest.raises(tablm.UnsupportedError, match="only into a GGUF"):
+        await folder.save("merged.gguf")

@@ -156,7 +156,7 @@ def stored():
 
 
 async def test_weights_as_the_gguf_package_decodes_them(models, stored, monkeypatch):
-    monkeypatch.setattr(inspection, "WEIGHT_ROWS", 100)
+    monkeypatch.setattr(inspection, "WEIGHT_NUMBERS", 30_000)
     model = await shared_model(models, "llama-mix", context=128)
     for name, values in stored.items():
         assert error(await model.weight(name), values) < 1e-6

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import urllib.request
 
+import numpy as np
 import pytest
 
 from tablm.host import cli, runtime, session
@@ -109,6 +110,43 @@ def test_run_with_every_option(tmp_path, browser):
         ("recall.py", "5"),
     ]
     assert done.stderr.endswith("""    raise KeyError("why")\nKeyError: 'why'\n""")
+
+
+FILES = """
+import os, numpy as np
+from pathlib import Path
+
+print(sorted(os.listdir("files")), repr(open("files/empty").read()))
+with open("files/deep/é #1.bin", "rb") as file:
+    file.seek(2_999_998)
+    print(file.read(), os.path.getsize(file.name))
+for name in "files/new", "files/empty":
+    try:
+        open(name, "w")
+    except PermissionError:
+        print("refused")
+os.mkdir("results")
+np.save("results/a.npy", np.arange(3))
+left_open = open("notes.txt", "w")
+left_open.write("kept")
+os.chdir("results")
+raise KeyError
+"""
+
+
+@pytest.mark.parametrize("browser", ["chromium", "firefox"])
+def test_open_reads_files_and_what_is_written_reaches_out(tmp_path, browser):
+    require_browser(browser)
+    (tmp_path / "files.py").write_text(FILES, "utf-8")
+    (tmp_path / "data/deep").mkdir(parents=True)
+    (tmp_path / "data/deep/é #1.bin").write_bytes(b"x" * 2_999_998 + b"\xff\0")
+    (tmp_path / "data/empty").touch()
+    done = tablm(tmp_path, "run", "files.py", "--files=data", "--out=saved", f"--browser={browser}")
+    lines = ["['deep', 'empty'] ''", r"b'\xff\x00' 3000000", "refused", "refused"]
+    assert (done.stdout.splitlines(), done.returncode) == (lines, 1), done.stderr
+    assert sorted(path.name for path in (tmp_path / "saved").iterdir()) == ["notes.txt", "results"]
+    assert (tmp_path / "saved/notes.txt").read_text() == "kept"
+    assert np.load(tmp_path / "saved/results/a.npy").tolist() == [0, 1, 2]
 
 
 def test_a_worker_that_ends_is_an_error(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tablm import fusion, gpu, nn
+from tablm.browser import JsValue
 from tablm.engine.cache import UNKNOWN, Cache
 from tablm.engine.overlay import Overlay
 from tablm.engine.report import Report
@@ -29,6 +30,7 @@ class Origin(Protocol):
     """The files that a network was loaded from."""
 
     async def place(self) -> "Engine": ...
+    async def merged(self, engine: "Engine", kind: str) -> JsValue: ...
     def close(self) -> None: ...
 
 
@@ -78,6 +80,7 @@ class Engine:
         self.overlay = Overlay(network, arena, self.cache, discard)
         self.tokens = Tensor.zeros(arena, (self.most_rows,), "U32")  # of the next pass
         self.origin: Origin | None = None
+        self.borrowed_from: Origin | None = None  # if another engine holds its weights
         # In low-memory mode, it fetches what the next pass will look up for these tokens.
         self.stage: Callable[[Sequence[int]], Awaitable[None]] | None = None
         # A dropped model is freed at once. The browser would get round to it only much later.

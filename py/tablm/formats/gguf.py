@@ -4,7 +4,7 @@ import itertools
 import math
 import struct
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tablm.errors import FormatError, SourceError, UnsupportedError
@@ -88,6 +88,7 @@ class TensorInfo:
 class Header:
     metadata: dict[str, Any]
     tensors: dict[str, TensorInfo]
+    places: dict[str, range] = field(default_factory=dict)  # of each key with its value
 
 
 async def read_header(read: Read, size: int, name: str) -> Header:
@@ -102,11 +103,13 @@ async def read_header(read: Read, size: int, name: str) -> Header:
         raise cursor.damaged(f"it claims {tensor_count:,} tensors and {key_count:,} keys")
 
     metadata: dict[str, Any] = {}
+    places = {}
     for _ in range(key_count):
-        key = await cursor.string()
+        start, key = cursor.position, await cursor.string()
         if key in metadata:
             raise cursor.damaged(f"the key {key!r} comes twice")
         metadata[key] = await _read_value(cursor, key)
+        places[key] = range(start, cursor.position)
     entries = [await _read_tensor_entry(cursor) for _ in range(tensor_count)]
 
     alignment = metadata.get("general.alignment", 32)
@@ -128,7 +131,7 @@ async def read_header(read: Read, size: int, name: str) -> Header:
             "Download it again."
         )
     refuse_overlap(((t.offset, t.nbytes, t.name) for t in tensors.values()), name)
-    return Header(metadata, tensors)
+    return Header(metadata, tensors, places)
 
 
 def refuse_overlap(places: Iterable[tuple[int, int, str]], file: str) -> None:

@@ -1,14 +1,14 @@
 """Writing a GGUF file, in version 3."""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tablm.errors import UnsupportedError
 from tablm.formats.floats import Floats
-from tablm.formats.gguf import TENSOR_TYPES
+from tablm.formats.gguf import TENSOR_TYPES, TensorInfo
 
 ALIGNMENT = 32
 _TYPE_NUMBERS = {name: number for number, (name, *_) in TENSOR_TYPES.items()}
@@ -38,16 +38,25 @@ def encode(values: Floats, kind: str) -> Encoded:
 
 
 def file_parts(metadata: Mapping[str, Any], tensors: Mapping[str, Encoded]) -> Iterator[bytes]:
-    header = [b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(metadata))]
-    header += [_string(key) + _value(value) for key, value in metadata.items()]
-    offset = 0
-    for name, (kind, shape, data) in tensors.items():
-        numbers = len(shape), *shape[::-1], _TYPE_NUMBERS[kind], offset
-        header.append(_string(name) + struct.pack(f"<I{len(shape)}QIQ", *numbers))
-        offset += len(data) + -len(data) % ALIGNMENT
-    for part in b"".join(header), *(tensor.data for tensor in tensors.values()):
-        yield part
-        yield bytes(-len(part) % ALIGNMENT)
+    entries = [_string(key) + _value(value) for key, value in metadata.items()]
+    yield header(entries, [TensorInfo(name, t.shape, t.type, 0) for name, t in tensors.items()])
+    for tensor in tensors.values():
+        yield tensor.data
+        yield padding(len(tensor.data))
+
+
+def header(entries: Sequence[bytes], tensors: Sequence[TensorInfo]) -> bytes:
+    """With these keys and values, for tensors that follow it in this order, each with padding."""
+    parts, offset = [b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(entries)), *entries], 0
+    for info in tensors:
+        numbers = len(info.shape), *info.shape[::-1], _TYPE_NUMBERS[info.type], offset
+        parts.append(_string(info.name) + struct.pack(f"<I{len(info.shape)}QIQ", *numbers))
+        offset += info.nbytes + len(padding(info.nbytes))
+    return (whole := b"".join(parts)) + padding(len(whole))
+
+
+def padding(size: int) -> bytes:
+    return bytes(-size % ALIGNMENT)
 
 
 def _string(text: str) -> bytes:

@@ -1,5 +1,6 @@
 """The passes that look at a network: its logits, its activations, and the logit lens."""
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +11,14 @@ from tablm import gpu, nn, ops
 from tablm.engine import Engine, Function
 from tablm.generation import stepping
 from tablm.generation.feeding import Feed
+from tablm.gpu.trace import ROWS_PER_LAYER
 from tablm.nn.network import checked_logits
 from tablm.ops import Tensor
+from tablm.ops.matmul import product
+from tablm.ops.tape import like
 
 INSPECT_ROWS = 64  # each has a row of logits, which is 1 MB for Gemma
-WEIGHT_ROWS = 2048
+WEIGHT_NUMBERS = 1 << 22  # that are decoded at a time
 FEW_LOGITS = 1 << 22  # if a whole batch has no more, inspecting shares the kernels of a prefill
 
 
@@ -73,16 +77,21 @@ async def lens(engine: Engine, hidden: NDArray[np.float32]) -> NDArray[np.float3
     return np.concatenate(parts)
 
 
-async def weight(engine: Engine, tensor: Tensor) -> NDArray[np.float32]:
-    """Decoded by the kernel that looks up embeddings, some rows at a time."""
-    values, count = np.empty((tensor.rows, tensor.width), np.float32), min(tensor.rows, WEIGHT_ROWS)
+async def weight_rows(
+    engine: Engine, tensor: Tensor, low_rank: nn.LowRank | None = None
+) -> AsyncIterator[NDArray[np.float32]]:
+    """Some at a time, decoded by the kernel that looks up embeddings, with an adapter merged in."""
+    count = max(1, min(tensor.rows, WEIGHT_NUMBERS // tensor.width, ROWS_PER_LAYER))
     with gpu.Arena(engine.arena.device) as arena:
         numbers = Tensor.zeros(arena, (count,), "U32")
         with gpu.Trace(arena) as trace:
             rows = ops.embed(numbers, tensor)
+            if low_rank:
+                a, b, scale = low_rank
+                change = product(ops.embed(numbers, b), a, like(rows), w_transposed=True)
+                rows = rows + change * scale
         program = await gpu.Program.build(trace, [rows])
         for start in range(0, tensor.rows, count):
             arena.write(numbers, np.arange(start, start + count, dtype=np.uint32))
             program.run()
-            values[start : start + count] = (await arena.read(rows))[: tensor.rows - start]
-    return values.reshape(tensor.shape)
+            yield (await arena.read(rows))[: tensor.rows - start]

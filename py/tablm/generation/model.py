@@ -1,6 +1,7 @@
 """A loaded model, as users hold it."""
 
 import asyncio
+import contextlib
 import functools
 import math
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -105,8 +106,13 @@ class Model(OpenModel):
 
         NAME.safetensors is tablm's own format. A Llama can also be NAME.zip, which holds a Hugging
         Face folder, or NAME.gguf, with `quantize` as "F16" (the default), "Q8_0" or "F32".
+
+        With an adapter on, NAME.gguf is the model's own GGUF with that merged into it. The
+        matrices that it changes become `quantize`, here by default "Q8_0".
         """
-        await save(file_name, quantize, self.engine, self.tokenizer, self._tokenizer_json)
+        # An adapter must stay on while it is merged. Other weights are read all at once.
+        async with self.alone() if self.adapter else contextlib.nullcontext():
+            await save(file_name, quantize, self.engine, self.tokenizer, self._tokenizer_json)
 
     def chat(
         self,

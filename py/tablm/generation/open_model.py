@@ -80,7 +80,10 @@ class OpenModel:
                 raise UsageError(f"There is no weight {shown(name)}. `model.weights` lists them.")
             if isinstance(found, nn.DiskTable) or math.prod(found.shape) > MOST_NUMBERS:
                 raise UsageError(f"{name} is on disk, or takes over 1 GiB as floats.")
-            return await inspection.weight(engine, found)
+            values, done = np.empty((found.rows, found.width), np.float32), 0
+            async for rows in inspection.weight_rows(engine, found):
+                values[done : (done := done + len(rows))] = rows
+            return values.reshape(found.shape)
 
     def labels(self, prompt: Prompt) -> list[str]:
         """The text of each of the prompt's tokens."""

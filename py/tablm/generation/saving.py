@@ -1,4 +1,4 @@
-"""Writing a model that was trained here: in tablm's format, or for transformers or llama.cpp."""
+"""Writing a model that was trained or adapted here, in tablm's format or for other programs."""
 
 import json
 from dataclasses import asdict
@@ -34,10 +34,14 @@ async def save(
     if kind not in exports.FILE_TYPES or (quantize and ending != "gguf"):
         raise UsageError(f"quantize is for NAME.gguf, and one of {', '.join(exports.FILE_TYPES)}.")
     if engine.overlay.low_ranks:
-        raise UnsupportedError(
-            "A model with an adapter is saved as that adapter: "
-            '`await (await run.adapter()).save("NAME.gguf")`, or `model.adapter.save`.'
-        )
+        if ending != "gguf" or not (origin := engine.origin or engine.borrowed_from):
+            raise UnsupportedError(
+                "A model with an adapter is saved as NAME.gguf, or as that adapter: "
+                '`await (await run.adapter()).save("NAME.zip")`, or `model.adapter.save`.'
+            )
+        engine.arena.check()
+        await download(file_name, await origin.merged(engine, kind if quantize else "Q8_0"))
+        return
     if not engine.network.shape or not tokenizer_json:
         raise UnsupportedError("Only a model trained with tablm or TabGPT can be saved.")
     engine.arena.check()

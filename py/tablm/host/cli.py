@@ -17,6 +17,8 @@ from tablm.host.server import Server
 from tablm.host.session import Session
 from tablm.host.site import Site, make_site, write_site
 
+MOST_LISTED = 10_000
+
 
 def serve(options: argparse.Namespace) -> int:
     site = make_site(options.files)
@@ -51,8 +53,25 @@ def run(options: argparse.Namespace) -> int:
         session.call("tablm.host.guest:restrict_gpu", options.without, options.default_limits)
         say(f"adapter: {session.call('tablm.host.guest:describe_gpu', timeout=120)}")
         session.call("tablm.host.guest:write_files", "/script", modules)
+        session.call("tablm.host.guest:show_files", _listing(options.files))
         argv = [str(script), *options.arguments]
-        return int(session.call("tablm.host.guest:run_script", f"/script/{script.name}", argv))
+        status = session.call("tablm.host.guest:run_script", f"/script/{script.name}", argv)
+        all_saved = session.call("tablm.host.guest:save_written")
+        return int(status or not all_saved)
+
+
+def _listing(folder: Path | None) -> list[str]:
+    """Those nearest to the top first, in case there are too many."""
+    files, folders = list[str](), [folder] if folder else []
+    for each in folders:
+        with contextlib.suppress(OSError):  # a folder that may not be read has nothing to show
+            for path in sorted(each.iterdir()):
+                folders += [path] if path.is_dir() and not path.is_symlink() else []
+                files += [path.relative_to(folders[0]).as_posix()] if path.is_file() else []
+        if len(files) > MOST_LISTED:
+            say(f"open() sees only the first {MOST_LISTED:,} files of {folder}.")
+            break
+    return files[:MOST_LISTED]
 
 
 def _profile_server(site: Site, profile: Path) -> Server:
@@ -122,7 +141,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     running.set_defaults(command=run)
     add = running.add_argument
     add("script", type=Path, metavar="SCRIPT.py")
-    add("--out", type=_folder_to_be, default=Path(), metavar="DIR", help="where downloads land")
+    add("--out", type=_folder_to_be, default=Path(), metavar="DIR", help="where saved files land")
     add("--profile", type=_folder_to_be, metavar="DIR", help="keep browser storage here")
     add("--browser", choices=BROWSERS, default="chromium")
     add(

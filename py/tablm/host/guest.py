@@ -1,16 +1,23 @@
 """The half of `tablm run` that runs in the browser."""
 
 import ast
+import contextlib
+import gc
 import importlib
 import inspect
+import io
 import json
+import os
 import sys
 import traceback
 import types
 from pathlib import Path
+from urllib.parse import quote
 
-from tablm import gpu
+from tablm import browser, gpu
 from tablm.errors import Error
+
+HOME = Path.cwd()  # where a script starts
 
 
 async def answer(line: str) -> str:
@@ -39,6 +46,38 @@ async def write_files(folder: str, sources: dict[str, str]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(source, "utf-8", "surrogateescape")
     sys.path.insert(0, folder)
+
+
+async def show_files(names: list[str]) -> None:
+    """Under files/ in the working folder. Each is fetched in parts, when it is read."""
+    system = importlib.import_module("pyodide_js").FS
+    for path in (Path("files", name) for name in names):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        url = quote(path.as_posix(), errors="surrogateescape")
+        system.createLazyFile(str(path.parent.absolute()), path.name, url, True, False)
+    for folder, _, _ in os.walk("files"):  # so that nothing is written where it would be lost
+        Path(folder).chmod(0o555)
+
+
+async def save_written() -> bool:
+    """Hand the host all else in that folder, and say whether it took everything."""
+    gc.collect()  # which closes the files that the script has let go of
+    for file in (each for each in gc.get_objects() if isinstance(each, io.IOBase)):
+        with contextlib.suppress(ValueError, OSError):  # as Python does at its exit
+            file.flush()
+    all_saved = True
+    for folder, folders, names in os.walk(HOME):
+        folders[:] = [
+            name for name in folders if name[0] != "." and Path(folder, name) != HOME / "files"
+        ]
+        for path in (Path(folder, name) for name in names):
+            name, blob = path.relative_to(HOME).as_posix(), browser.blob([path.read_bytes()])
+            try:
+                await browser.scope().tablmDownload(name, blob)
+            except browser.js_error() as error:
+                print(f"tablm: could not save {name!r}: {error}", file=sys.stderr)
+                all_saved = False
+    return all_saved
 
 
 async def run_script(path: str, argv: list[str]) -> int:

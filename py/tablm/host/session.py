@@ -141,8 +141,9 @@ class Session:
     def _save(self, request: Request, name: str) -> None:
         body = _Body(request)
         try:
-            check_file_name(name)
-            self._out.mkdir(parents=True, exist_ok=True)
+            for part in name.split("/"):
+                check_file_name(part)
+            (self._out / name).parent.mkdir(parents=True, exist_ok=True)
             _replace(self._out / name, body.read)
             problem = b""
         except (OSError, UsageError) as error:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tablm import gpu, nn, tuning
+from tablm.browser import JsValue
 from tablm.engine.engine import MOST_ROWS, Engine
+from tablm.errors import UnsupportedError
 from tablm.formats.gguf import TensorInfo
 from tablm.generation import stepping
 from tablm.loading import weights
@@ -73,6 +75,20 @@ class Placement:
         finally:
             await self.files.pause()
         return engine
+
+    async def merged(self, engine: Engine, kind: str) -> JsValue:
+        from tablm.loading.merging import merged
+
+        if "general.architecture" not in self.metadata or self.quantize:
+            raise UnsupportedError(
+                "An adapter is merged only into a GGUF that was loaded as it is. Save the adapter "
+                'alone: `await model.adapter.save("NAME.zip")`.'
+            )
+        try:
+            main = await self.files.open(self.files.main)
+            return await merged(engine, main, self.file, self.tensors, kind)
+        finally:
+            await self.files.pause()
 
     def close(self) -> None:
         self.files.close()

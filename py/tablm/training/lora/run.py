@@ -70,6 +70,7 @@ class FinetuningRun(Run):
         engine = Engine(
             self._trainer.network, arena, base.context, exact=base.engine.exact, kv=base.engine.kv
         )
+        engine.borrowed_from = base.engine.origin
         engine.overlay.low_ranks = self._trainer.low_ranks if tuned else {}
         # The adapter's weights and the base's must last as long as this model.
         weakref.finalize(engine, lambda *_: None, self._trainer.optimizer, base)
