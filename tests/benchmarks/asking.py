@@ -120,7 +120,7 @@ for _ in range(2):
     seconds, more = time.perf_counter() - start, (model.gpu_bytes - loaded_bytes) / 1e9
     print(f"first token after {options.long:,}: {seconds:.2f} s, with {more:.2f} GB more memory")
 after_long = await model.generate(long, max_tokens=32, logprobs=0, **GREEDY)
-await report("plain after those", lambda: timed(long, **GREEDY))
+await report("a reply that follows those", lambda: timed(long, **GREEDY))
 
 await report("logprobs=5", lambda: timed(prompt(4), logprobs=5, **GREEDY), plain)
 ids, out = last
