@@ -138,6 +138,70 @@ async def test_a_version_1_fine_tuning_run_opens(models, adapters):
     await delete_all_runs()
 
 
+async def test_a_version_2_fine_tuning_run_opens(models, adapters):
+    await delete_all_runs()
+    name = await tablm.import_run(f"{adapters}finetune-v2.tablm")
+    run = await tablm.finetune(await shared_model(models, "llama"), name=name)
+    assert (run.step, [each.text for each in run.data.held_out_examples]) == (2, ["to the"])
+    assert (await run.evaluate()).loss == pytest.approx(run.evaluations[-1].loss, rel=1e-4)
+    await delete_all_runs()
+
+
+@each_model
+async def test_it_goes_on_from_an_adapter_at_pefts_loss(models, adapters, name):
+    model, expected = await shared_model(models, name), await golden(adapters, f"adapter-{name}")
+    adapter, loss = cases.adapter(model.engine.network), float(expected["loss"])
+    file = picked(b"".join(adapter.file_parts("a.gguf")), "a.gguf")
+    settings = {"start_from": file, "context": 128, "validation": cases.EXAMPLES}
+    run = await tablm.finetune(model, [{"text": "to the"}], **settings)
+    assert (run.config.rank, model.adapter) == (cases.RANK, None)
+    assert (await run.evaluate()).loss == pytest.approx(loss, rel=1e-3)
+    await run.close()
+
+
+async def test_an_adapter_can_grow_but_not_shrink(models):
+    model = await shared_model(models, "llama")
+    first = await tablm.finetune(model, cases.EXAMPLES, targets="k_proj", **SMALL)
+    adapter = cases.adapter(model.engine.network)
+    for refused, cause in ({"rank": 1}, "a rank of 2"), ({"targets": "mlp"}, "changes blk.0.attn"):
+        with pytest.raises(tablm.UsageError, match=cause):
+            await tablm.finetune(model, cases.EXAMPLES, start_from=adapter, **refused)
+    before = await first.evaluate(cases.EXAMPLES)
+    await first.train(3)
+    after, settings = await first.evaluate(cases.EXAMPLES), SMALL | {"rank": 4, "targets": "all"}
+    grown = await tablm.finetune(
+        model, cases.EXAMPLES, start_from=await first.adapter(), **settings
+    )
+    kept = await grown.evaluate(cases.EXAMPLES)
+    assert abs(kept.loss - after.loss) < (before.loss - after.loss) / 20
+    assert first.evaluations == grown.evaluations == []
+    with pytest.raises(tablm.UsageError, match=r"item 0 \(302 tokens\)"):
+        await first.evaluate([{"text": "x" * 300}])
+    await first.close()
+    await grown.close()
+
+
+async def test_all_of_a_validation_set_is_evaluated_and_stored(models):
+    await delete_all_runs()
+    model, held = await shared_model(models, "llama"), [{"text": "x" * n} for n in range(9, 31)]
+    settings = {"rank": cases.RANK, "context": 32, "name": "own", "targets": "k_proj"}
+    with pytest.raises(tablm.UsageError, match="takes the place of held_out"):
+        await tablm.finetune(model, held[:2], validation=held, held_out=0.5)
+    run = await tablm.finetune(model, held[:1] * 10, validation=held, **settings)
+    assert (run.data.row_count, run.config.eval_rows > 16) == (4, True)  # all ten are trained on
+    ids = [lesson.tokens.tolist() for lesson in run.data.validation.lessons]
+    scores = await model.score([(each[:1], each[1:]) for each in ids])
+    mean = -np.concatenate([each.logprobs for each in scores]).mean()
+    assert (await run.evaluate()).loss == pytest.approx(mean, rel=1e-4)
+    await run.train(1)
+    loss = (await run.evaluate()).loss
+    await run.close()
+    with pytest.raises(tablm.UsageError, match="evaluated on other examples"):
+        await tablm.finetune(model, name="own", validation=held[1:])
+    assert (await (await tablm.finetune(model, name="own")).evaluate()).loss == loss
+    await delete_all_runs()
+
+
 async def test_a_quantized_base_keeps_the_digest_that_saved_runs_hold(models):
     """It is taken from the GPU, so a new way to repack a type would strand those runs."""
     found = await finetuning._identity(await shared_model(models, "llama-mix"))
@@ -198,12 +262,3 @@ async def test_a_quantized_base_in_fast_precision(models):
         found.append((await read(run, "gradients"))["blk.0.attn_q.b"] / run.history[0].loss_scale)
         await run.close()
     assert 1e-4 < error(found[1], found[0]) < 0.1
-
-
-@pytest.mark.parametrize("name", ["gemma3", "qwen2", "qwen3"])
-async def test_the_other_architectures_learn(models, name):
-    settings = SMALL | {"context": 32, "learning_rate": 0.01, "targets": "attention"}
-    run = await tablm.finetune(await shared_model(models, name), [{"text": "to the"}], **settings)
-    losses = await run.train(6)
-    await run.close()
-    assert losses[-1] < 0.7 * losses[0]

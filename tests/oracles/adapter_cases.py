@@ -25,7 +25,7 @@ from tablm.formats.adapter_files import Pair
 from tablm.generation import Adapter
 from tablm.training.lora.config import ATTENTION, MLP
 
-NAMES = ("gemma4", "llama")
+NAMES = ("gemma4", "llama", "gemma3", "qwen2", "qwen3")
 RANK, ALPHA, LOGIT_ROWS = 2, 6, 4
 EXPORTS = {"zip": None, "F16": "F16", "Q8_0": "Q8_0"}
 EXPORT_TEXT = "Call me Ishmæl,\n 12. Some years ago, never mind"

@@ -57,7 +57,9 @@ def lesson(llama: Llama, template: str, messages: list[dict[str, str]]) -> tuple
     tokens = ids(len(messages), False)
     learned = [False] * len(tokens)
     for index in range(1, len(messages), 2):
-        start = len(ids(index, True))
+        start = len(prompt := ids(index, True))
+        while prompt[:start] != tokens[:start]:  # a prompt may open a thought
+            start -= 1
         end = start + len(llama.tokenize(messages[index]["content"])) + 1
         learned[start:end] = [True] * (end - start)
     return tokens[:end], learned[:end]

@@ -57,10 +57,14 @@ class Adapter:
         )
         return [adapter_files.peft_zip(self.pairs, self.alpha, names, inside)]
 
+    def pairs_for(self, network: nn.Network) -> Pairs:
+        """With the rows of q and k in this network's order."""
+        self._check_fit(network)
+        return self._reordered(exports.pairs_together) if network.interleaved else self.pairs
+
     def place(self, network: nn.Network, arena: gpu.Arena) -> dict[str, nn.LowRank]:
         """Its weights on the GPU, for this network."""
-        self._check_fit(network)
-        pairs = self._reordered(exports.pairs_together) if network.interleaved else self.pairs
+        pairs = self.pairs_for(network)
 
         def upload(values: exports.Floats) -> Tensor:
             tensor = Tensor.zeros(arena, values.shape, purpose="An adapter")

@@ -24,6 +24,12 @@ async def load_adapter(model: Model, source: object, *, token: str | None = None
     """
     if not isinstance(model, Model):
         raise UsageError("The model comes first: `await tablm.load_adapter(model, source)`.")
+    adapter = await read_adapter(model, source, token)
+    await model.use_adapter(adapter)
+    return adapter
+
+
+async def read_adapter(model: Model, source: object, token: str | None = None) -> Adapter:
     if not (network := models.published(model.engine.network)):
         raise UnsupportedError(f"No other program makes adapters for a model like {model.name}.")
     files = locate_adapter(source, token, PEFT_CONFIG)
@@ -38,9 +44,7 @@ async def load_adapter(model: Model, source: object, *, token: str | None = None
     rank = max((len(pair.a) for pair in pairs.values()), default=0)
     if not rank:
         raise FormatError(f"{files.main} changes nothing that {model.name} uses.")
-    adapter = Adapter(files.main, network, pairs, rank, interleaved=interleaved)
-    await model.use_adapter(adapter)
-    return adapter
+    return Adapter(files.main, network, pairs, rank, interleaved=interleaved)
 
 
 async def _read(files: ModelFiles, network: Transformer) -> tuple[Pairs, bool]:

@@ -259,11 +259,14 @@ class Run(ABC):
         rows = await self.data.held_out(self.config.eval_rows, self.config.context)
         if not len(rows):
             raise UsageError("This run holds nothing out. Give it more examples, or more held_out.")
-        total, (tokens, size) = await self._trainer.total_loss(rows), self.data.count_targets(rows)
-        evaluation = Evaluation(self.step, total / tokens, total / math.log(2) / max(1, size))
+        evaluation = await self._loss_on(rows)
         if not self.evaluations or self.evaluations[-1].step != self.step:
             self.evaluations.append(evaluation)
         return evaluation
+
+    async def _loss_on(self, rows: Batch) -> Evaluation:
+        total, (tokens, size) = await self._trainer.total_loss(rows), self.data.count_targets(rows)
+        return Evaluation(self.step, total / tokens, total / math.log(2) / max(1, size))
 
     async def _sample(self) -> None:
         text = await self._sample_text()

@@ -45,7 +45,7 @@ class FinetuneConfig(Settings):
     weight_decay: float = 0.0
     warmup_tokens: int = 0
     eval_every: int = 20
-    eval_rows: int = 16
+    eval_rows: int = 16  # `finetune` makes it all that are held out
     sample_every: int = 0
     sample_prompt: str = ""  # by default, that of a held-out example
 

@@ -2,28 +2,35 @@
 
 import hashlib
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
 from tablm import models
+from tablm.engine.adapter import Adapter
 from tablm.errors import UnsupportedError, UsageError, check_range
 from tablm.formats.examples import Columns
 from tablm.generation import Model
 from tablm.gpu.view import round_up
+from tablm.loading.adapters import read_adapter
 from tablm.training import resuming
 from tablm.training.checkpoint import Checkpoint
 from tablm.training.history import History
 from tablm.training.lora import lessons
-from tablm.training.lora.config import FinetuneConfig
+from tablm.training.lora.config import ATTENTION, MLP, FinetuneConfig, adapted_layers
 from tablm.training.lora.lessons import Examples
-from tablm.training.lora.packing import DESCRIPTION_VERSION, PackedExamples, is_described
+from tablm.training.lora.packing import (
+    DESCRIPTION_VERSION,
+    PackedExamples,
+    is_described,
+    report_long_examples,
+)
 from tablm.training.lora.run import FinetuningRun, reserve
 from tablm.training.lora.saved_examples import saved_examples
 from tablm.training.store import RunStore
 
 SHORTEST_CONTEXT, LONGEST_CONTEXT = 256, 2048  # unless one is given
 EPOCHS, LEAST_STEPS, WARMUP_SHARE = 3, 60, 0.05
+STEP_ROWS_PER_EVALUATED_ROW = 3  # so that evaluations stay a small part of a run
 
 
 async def finetune(
@@ -34,34 +41,48 @@ async def finetune(
     epochs: float | None = None,
     columns: Columns | None = None,
     encoding: str | None = None,
+    validation: object = None,
+    start_from: object = None,
     **settings: Any,
 ) -> FinetuningRun:
     """A run that is ready to `train` a LoRA adapter. A saved one of this `name` goes on.
 
-    examples  a list of rows, or a URL or File of JSONL, JSON, CSV or Parquet
-    name      saves the run and its examples in browser storage
-    epochs    passes over the examples; by default 3, and at least 60 steps
-    columns   the data's own names of fields, such as {"prompt": "review", "completion": "label"}
-    encoding  of the file, such as "cp1250"; by default it is detected
-    settings  any field of `tablm.training.FinetuneConfig`, such as rank=16 or targets="attention"
+    examples    a list of rows, or a URL or File of JSONL, JSON, CSV or Parquet
+    name        saves the run and its examples in browser storage
+    epochs      passes over the examples; by default 3, and at least 60 steps
+    columns     the data's own names of fields, such as {"prompt": "review", "completion": "label"}
+    encoding    of the file, such as "cp1250"; by default it is detected
+    validation  more examples, read in the same way, to evaluate on in place of a held-out share
+    start_from  an `Adapter` to go on from, or whatever `load_adapter` reads
+    settings    any field of `tablm.training.FinetuneConfig`, such as rank=16 or targets="attention"
     """
     _check_base(model)
     if epochs is not None:
         check_range("epochs", epochs, 0.001, 1e6)
     FinetuneConfig().changed(settings)  # now, so that a typo does not close a run of this name
-    given = None
-    if examples is not None:
-        given = await lessons.examples(model, examples, columns=columns, encoding=encoding)
-    elif columns or encoding:
+    if validation is not None and settings.get("held_out"):
+        raise UsageError("validation= takes the place of held_out=. Give one of them.")
+    if (columns or encoding) and examples is None and validation is None:
         raise UsageError("columns= and encoding= say how to read examples. Give those too.")
+
+    async def read(source: object) -> Examples | None:
+        if source is None:
+            return None
+        return await lessons.examples(model, source, columns=columns, encoding=encoding)
+
+    given, held = await read(examples), await read(validation)
 
     async def start(store: RunStore | None) -> FinetuningRun:
         if not given:
             raise resuming.missing_data(store, "examples")
-        return await _start(model, given, settings, epochs, store)
+        if start_from is None or isinstance(start_from, Adapter):
+            adapter = start_from
+        else:
+            adapter = await read_adapter(model, start_from)
+        return await _start(model, given, held, adapter, settings, epochs, store)
 
     async def resume(saved: Checkpoint, store: RunStore) -> FinetuningRun:
-        return await _resume(model, given, settings, epochs, saved, store)
+        return await _resume(model, given, held, settings, epochs, saved, store)
 
     return await resuming.start_or_resume(name, FinetuningRun.task, start, resume)
 
@@ -104,22 +125,18 @@ async def _identity(model: Model) -> dict[str, str]:
     return {"name": model.name, "digest": digest.hexdigest()}
 
 
-def _report_long_examples(data: PackedExamples, config: FinetuneConfig) -> None:
-    examples = data.examples
-    if not (long := [each for each in examples.lessons if len(each.tokens) > config.context + 1]):
-        return
-    named = ", ".join(f"{each.example.place} ({len(each.tokens):,} tokens)" for each in long[:5])
-    problem = (
-        f"{len(long):,} of the examples in {examples.name} exceed the context of "
-        f"{config.context:,}: {named}{' and more' if long[5:] else ''}."
-    )
-    if not config.skip_long or len(long) == len(examples):
-        raise UsageError(
-            f"{problem} Give context={examples.longest}, shorten them, or leave them out with "
-            "skip_long=True."
-        )
-    data.warnings.append(f"{problem} They are left out.")
-    warnings.warn(data.warnings[-1], stacklevel=1)
+def _shaped_like(adapter: Adapter) -> dict[str, Any]:
+    kinds = {name.rpartition(".")[2] for name in adapter.pairs}
+    kinds |= {*ATTENTION[:3]} if "attn_qkv" in kinds else set()
+    return {"rank": adapter.rank, "targets": [kind for kind in ATTENTION + MLP if kind in kinds]}
+
+
+def _check_holds(config: FinetuneConfig, adapter: Adapter, model: Model) -> None:
+    trained = adapted_layers(model.engine.network.linears(), config.targets)
+    if lost := sorted(adapter.pairs.keys() - {*trained}):
+        raise UsageError(f"{adapter.name} changes {lost[0]}, which is not among the targets.")
+    if config.rank < adapter.rank:
+        raise UsageError(f"{adapter.name} has a rank of {adapter.rank}. Give that rank, or more.")
 
 
 def _fitted(config: FinetuneConfig, data: PackedExamples, epochs: float | None) -> FinetuneConfig:
@@ -136,15 +153,27 @@ def _fitted(config: FinetuneConfig, data: PackedExamples, epochs: float | None) 
 async def _start(
     model: Model,
     examples: Examples,
+    validation: Examples | None,
+    adapter: Adapter | None,
     settings: dict[str, Any],
     epochs: float | None,
     store: RunStore | None,
 ) -> FinetuningRun:
-    fitting = max(SHORTEST_CONTEXT, round_up(examples.longest - 1, 64))
+    sets = [examples, validation] if validation else [examples]
+    fitting = max(SHORTEST_CONTEXT, *(round_up(each.longest - 1, 64) for each in sets))
     context = min(fitting, LONGEST_CONTEXT, model.engine.network.trained_context)
-    config = FinetuneConfig(context=context).changed(settings)
-    data = PackedExamples(examples, config, await _identity(model))
-    _report_long_examples(data, config)
+    first_pairs = adapter.pairs_for(model.engine.network) if adapter else None
+    implied = (_shaped_like(adapter) if adapter else {}) | ({"held_out": 0} if validation else {})
+    config = FinetuneConfig(context=context).changed(implied | settings)
+    if adapter:
+        _check_holds(config, adapter, model)
+    data = PackedExamples(examples, config, await _identity(model), validation)
+    for each in sets:
+        data.warnings += report_long_examples(each, config.context, skip=config.skip_long)
+    rows = settings.get("eval_rows", max(1, data.held_out_row_count))
+    evaluated, step_rows = min(rows, data.held_out_row_count), config.batch * config.accumulation
+    every = max(config.eval_every, STEP_ROWS_PER_EVALUATED_ROW * evaluated // step_rows)
+    config = replace(config, eval_rows=rows, eval_every=settings.get("eval_every", every))
     config = _fitted(config, data, epochs)
     usual = "f32" if model.engine.exact else "mixed"
     config = replace(
@@ -155,20 +184,21 @@ async def _start(
     )
     trainer = await reserve(model, config, model.engine.arena.variants)
     await trainer.compile()
-    await trainer.initialize()
+    await trainer.initialize(first_pairs)
     return FinetuningRun(model, trainer, data, store, History())
 
 
 async def _resume(
     model: Model,
     examples: Examples | None,
+    validation: Examples | None,
     settings: dict[str, Any],
     epochs: float | None,
     saved: Checkpoint,
     store: RunStore,
 ) -> FinetuningRun:
     snapshot, base = await saved.snapshot(FinetuneConfig()), await _identity(model)
-    if snapshot.data.get("version") != DESCRIPTION_VERSION:
+    if snapshot.data.get("version") not in (1, DESCRIPTION_VERSION):
         raise UnsupportedError(f"The run {store.name!r} was saved by a later tablm. Update tablm.")
     if base["digest"] != snapshot.data["base"]["digest"]:
         raise UsageError(
@@ -176,15 +206,30 @@ async def _resume(
             "other weights. Load that model, or choose a new name."
         )
     config = resuming.reconciled(snapshot.config, None, settings, store.name)
-    examples = await saved_examples(model, examples, store, snapshot.data)
-    data = PackedExamples(examples, config, base)
-    if not is_described(examples, snapshot.data):
+    said: list[str] = []
+
+    async def as_saved(given: Examples | None, description: dict[str, Any], index: int) -> Examples:
+        found = await saved_examples(model, given, store, description, index)
+        if not is_described(found, description):
+            raise UsageError(
+                f"The run {store.name!r} was {('trained', 'evaluated')[index]} on other examples "
+                f"({description['name']}), or with another template. Leave them out to go on with "
+                "its own, or choose a new name."
+            )
+        if found.fingerprint != description["fingerprint"]:  # today's date may be longer
+            said.extend(report_long_examples(found, config.context, skip=True))
+        return found
+
+    examples = await as_saved(examples, snapshot.data, 0)
+    if "validation" in snapshot.data:
+        validation = await as_saved(validation, snapshot.data["validation"], 1)
+    elif validation:
         raise UsageError(
-            f"The run {store.name!r} was trained on other examples ({snapshot.data['name']}), or "
-            "with another template. Leave them out to go on with its own, or choose a new name."
+            f"The run {store.name!r} began without validation=. Use `run.evaluate(examples)`, or "
+            "choose a new name."
         )
-    if examples.fingerprint != snapshot.data["fingerprint"]:  # today's date may be longer
-        _report_long_examples(data, replace(config, skip_long=True))
+    data = PackedExamples(examples, config, base, validation)
+    data.warnings += said
     if epochs and not settings.get("total_tokens"):
         config = replace(config, total_tokens=None)
     config = _fitted(config, data, epochs)

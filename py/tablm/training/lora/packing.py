@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ from numpy.typing import NDArray
 
 from tablm import browser
 from tablm.browser import JsValue
+from tablm.errors import UsageError
 from tablm.training.data.shuffle import random_words, shuffled
 from tablm.training.lora.config import FinetuneConfig
 from tablm.training.lora.lessons import Examples, Lesson
 
-DESCRIPTION_VERSION = 1  # it also stands for the split, the packing and the order of batches
+DESCRIPTION_VERSION = 2  # it also stands for the split, the packing and the order of batches
 TOKENS, TARGETS, POSITIONS, LEARNED = range(4)  # the lines of a row
 OPEN_ROWS = 8  # that an example may still join
 
@@ -23,16 +25,26 @@ class PackedExamples:
 
     tokenizer_json = ""  # the model has its own
 
-    def __init__(self, examples: Examples, config: FinetuneConfig, base: dict[str, str]) -> None:
+    def __init__(
+        self,
+        examples: Examples,
+        config: FinetuneConfig,
+        base: dict[str, str],
+        validation: Examples | None = None,
+    ) -> None:
         self.examples, self.name, self.tokenizer = examples, examples.name, examples.tokenizer
-        self.warnings = [*examples.warnings]
-        self._base, self._context = base, config.context
-        fitting = [each for each in examples.lessons if len(each.tokens) <= config.context + 1]
-        words = random_words(config.seed, "split")
+        self.validation, self._base, self._context = validation, base, config.context
+        self.warnings = [*examples.warnings, *(validation.warnings if validation else [])]
+        fitting, words = self._fitting(examples), random_words(config.seed, "split")
         mixed = [fitting[shuffled(at, len(fitting), words)] for at in range(len(fitting))]
-        held = int(config.held_out * len(mixed))
-        self.held_out_examples = [lesson.example for lesson in mixed[:held]]
-        self._held_rows, self._rows = self._pack(mixed[:held]), self._pack(mixed[held:])
+        split = int(config.held_out * len(mixed))
+        held = self._fitting(validation) if validation else mixed[:split]
+        self.held_out_examples = [lesson.example for lesson in held]
+        self._held_rows, self._rows = self._pack(held), self._pack(mixed[split:])
+
+    @property
+    def held_out_row_count(self) -> int:
+        return len(self._held_rows)
 
     @property
     def row_count(self) -> int:
@@ -47,6 +59,9 @@ class PackedExamples:
     async def held_out(self, rows: int, length: int) -> NDArray[np.uint32]:
         return np.array([self._lines(row) for row in self._held_rows[:rows]])
 
+    def rows_of(self, examples: Examples) -> NDArray[np.uint32]:
+        return np.array([self._lines(row) for row in self._pack(self._fitting(examples))])
+
     def count_targets(self, rows: NDArray[np.uint32]) -> tuple[int, int]:
         """The tokens that the loss is taken on, and their bytes."""
         targets = rows[:, TARGETS][rows[:, LEARNED] == 1].tolist()
@@ -54,22 +69,19 @@ class PackedExamples:
         return len(targets), sum(len(spell(token)) for token in targets if token not in stops)
 
     def describe(self) -> tuple[dict[str, Any], list[JsValue]]:
-        description = {
-            "version": DESCRIPTION_VERSION,
-            "name": self.name,
-            "fingerprint": self.examples.fingerprint,
-            "undated": self._undated_fingerprint,
-            "base": self._base,
-        }
-        return description, [self._blob]
+        return self._described
 
     @functools.cached_property
-    def _undated_fingerprint(self) -> str | None:
-        return _undated_fingerprint(self.examples)
+    def _described(self) -> tuple[dict[str, Any], list[JsValue]]:
+        description = {"version": 1, **_description(self.examples), "base": self._base}
+        blobs = [browser.blob([self.examples.as_jsonl()])]
+        if self.validation:  # which a tablm that knows only version 1 would lose
+            description |= {"version": 2, "validation": _description(self.validation)}
+            blobs.append(browser.blob([self.validation.as_jsonl()]))
+        return description, blobs
 
-    @functools.cached_property
-    def _blob(self) -> JsValue:
-        return browser.blob([self.examples.as_jsonl()])
+    def _fitting(self, examples: Examples) -> list[Lesson]:
+        return [each for each in examples.lessons if len(each.tokens) <= self._context + 1]
 
     def _pack(self, lessons: list[Lesson]) -> list[list[Lesson]]:
         rows: list[list[Lesson]] = []
@@ -91,6 +103,29 @@ class PackedExamples:
             lines[:, start : start + size] = tokens[:-1], tokens[1:], np.arange(size), learned[1:]
             start += size
         return lines
+
+
+def report_long_examples(examples: Examples, context: int, *, skip: bool) -> list[str]:
+    """Refuse those that no row can hold. With `skip`, warn of them, and give that warning."""
+    if not (long := [each for each in examples.lessons if len(each.tokens) > context + 1]):
+        return []
+    named = ", ".join(f"{each.example.place} ({len(each.tokens):,} tokens)" for each in long[:5])
+    problem = (
+        f"{len(long):,} of the examples in {examples.name} exceed the context of "
+        f"{context:,}: {named}{' and more' if long[5:] else ''}."
+    )
+    if not skip or len(long) == len(examples):
+        raise UsageError(
+            f"{problem} Start the run with context={examples.longest}, shorten them, or leave "
+            "them out with skip_long=True."
+        )
+    warnings.warn(warning := f"{problem} They are left out.", stacklevel=1)
+    return [warning]
+
+
+def _description(examples: Examples) -> dict[str, Any]:
+    undated = _undated_fingerprint(examples)
+    return {"name": examples.name, "fingerprint": examples.fingerprint, "undated": undated}
 
 
 def is_described(examples: Examples, description: dict[str, Any]) -> bool:

@@ -9,9 +9,10 @@ from tablm.engine.adapter import Adapter
 from tablm.formats.adapter_files import Pair
 from tablm.generation import Model
 from tablm.training import fit
-from tablm.training.history import History
+from tablm.training.history import Evaluation, History
+from tablm.training.lora import lessons
 from tablm.training.lora.config import FinetuneConfig
-from tablm.training.lora.packing import PackedExamples
+from tablm.training.lora.packing import PackedExamples, report_long_examples
 from tablm.training.lora.trainer import AdapterTrainer
 from tablm.training.run import Run
 from tablm.training.store import RunStore
@@ -54,6 +55,16 @@ class FinetuningRun(Run):
         pairs = {name: Pair(await a, await b * scale) for name, (a, b, scale) in reads.items()}
         name, alpha = self.name or "untitled", self.config.alpha
         return Adapter(name, network, pairs, alpha, interleaved=network.interleaved)
+
+    async def evaluate(self, examples: object = None) -> Evaluation:
+        """The loss on what is held out; or on `examples`, which does not join `evaluations`."""
+        if examples is None:
+            return await super().evaluate()
+        read = await lessons.examples(self.base, examples)
+        report_long_examples(read, self.config.context, skip=self.config.skip_long)
+        async with self._lock:
+            await self._recover()
+            return await self._loss_on(self.data.rows_of(read))
 
     def untuned_model(self) -> Model:
         """Another model on `base`'s weights, whatever adapter `base` has on. Close it after use."""

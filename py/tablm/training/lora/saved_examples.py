@@ -19,12 +19,12 @@ from tablm.training.store import RunStore
 
 
 async def saved_examples(
-    model: Model, given: Examples | None, store: RunStore, description: dict[str, Any]
+    model: Model, given: Examples | None, store: RunStore, description: dict[str, Any], index: int
 ) -> Examples:
-    """Those that fit the description, or else some that do not."""
+    """Those that fit the description, or else some that do not. `index` is of the stored copy."""
     if given and is_described(given, description):
         return given
-    if blobs := await store.blobs():
+    if blobs := (await store.blobs())[index:]:
         return await from_copy(model, given, BlobSource(blobs[0], description["name"]), description)
     if given:
         return given

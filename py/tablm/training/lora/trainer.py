@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tablm import autograd, gpu, nn, ops
 from tablm.engine import Engine
 from tablm.errors import UsageError
+from tablm.formats.adapter_files import Pairs
 from tablm.gpu.recomputing import recompute
 from tablm.gpu.view import round_up
 from tablm.ops import Tensor
@@ -48,11 +49,16 @@ class AdapterTrainer(Trainer):
         self._shares = Tensor.zeros(arena, self._losses.shape)  # of each token in the step's loss
         self._plan_all()
 
-    async def initialize(self) -> None:
-        """b starts at zero, so the adapter starts by changing nothing."""
-        for name, (a, _, _) in self.low_ranks.items():
+    async def initialize(self, start: Pairs | None = None) -> None:
+        """b is zero wherever `start` has no values, so the adapter changes only what that does."""
+        for name, (a, b, scale) in self.low_ranks.items():
             random = np.random.default_rng([self.config.seed, zlib.crc32(name.encode())])
-            self.arena.write(a, (random.uniform(-1, 1, a.shape) / a.width**0.5).astype(np.float32))
+            first_a = (random.uniform(-1, 1, a.shape) / a.width**0.5).astype(np.float32)
+            if start and name in start:
+                first_b, rank = np.zeros(b.shape, np.float32), len(start[name].a)
+                first_a[:rank], first_b[:, :rank] = start[name].a, start[name].b / scale
+                self.arena.write(b, first_b)
+            self.arena.write(a, first_a)
         await self.arena.finish()
 
     def _tape(self) -> Tape:
