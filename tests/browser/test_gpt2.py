@@ -5,7 +5,7 @@ import pytest
 
 import tablm
 from tests.browser.remote import Remote
-from tests.browser.runs import downloaded, picked
+from tests.browser.runs import downloaded, picked, read
 from tests.browser.support import error
 from tests.browser.test_merged_models import saved_and_loaded
 
@@ -116,6 +116,18 @@ async def test_lora_learns_and_its_adapter_reads_back(tiny):
     await tablm.load_adapter(model, picked(content, name))
     assert error(await last_logits(model, CLEAN), tuned) < GATE
     await run.close()
+
+
+async def test_loras_gradients_match_peft(tiny, expected):
+    model = await tablm.load(tiny, precision="exact", cache=False)
+    settings = {"start_from": tiny + "adapter/", "context": 8, "learning_rate": 0}
+    run = await tablm.finetune(model, [CLEAN], **settings)
+    await run.train(1)
+    gradients = await read(run, "gradients")
+    await run.close()
+    assert {f"gradient/{key}" for key in gradients} == {k for k in expected if "gradient" in k}
+    for key, gradient in gradients.items():
+        assert error(gradient, expected[f"gradient/{key}"]) < 1e-3, key
 
 
 async def test_a_merged_adapter_gives_pefts_logits(tiny, expected):

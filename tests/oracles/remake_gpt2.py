@@ -6,6 +6,7 @@ Needs torch, transformers 5.27 and peft.
 import tempfile
 from pathlib import Path
 
+import gguf
 import numpy as np
 import torch
 from peft import PeftModel
@@ -45,6 +46,17 @@ def of_real(folder: Path, clean: torch.Tensor, corrupt: torch.Tensor) -> dict[st
     return found
 
 
+@torch.enable_grad()
+def lora_gradients(model: torch.nn.Module, ids: torch.Tensor) -> dict[str, torch.Tensor]:
+    model(ids, labels=ids).loss.backward()
+    names, found = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GPT2, gpt2.LAYERS), {}
+    for key, weight in model.named_parameters():
+        if weight.requires_grad:
+            layer, _, half = key.removeprefix("base_model.model.").partition(".lora_")
+            found[f"gradient/{names.get_name(layer)}.{half[0].lower()}"] = weight.grad
+    return found
+
+
 @torch.no_grad()
 def main() -> None:
     with tempfile.TemporaryDirectory() as real, tempfile.TemporaryDirectory() as tiny:
@@ -55,8 +67,9 @@ def main() -> None:
         found, model = of_real(Path(real), clean, corrupt), load(Path(tiny))
         found["tiny"] = model(clean).logits[0, -1, COLUMNS]
         found["greedy"] = model.generate(clean, max_new_tokens=8, do_sample=False)[0, -8:]
-        adapted = PeftModel.from_pretrained(model, Path(tiny) / "adapter")
+        adapted = PeftModel.from_pretrained(model, Path(tiny) / "adapter", is_trainable=True).eval()
         found["adapted"] = adapted(clean).logits[0, -1, COLUMNS]
+        found |= lora_gradients(adapted, torch.tensor([[*clean[0], tokenizer.eos_token_id]]))
     np.savez(goldens.path("gpt2"), **{key: value.numpy() for key, value in found.items()})
 
 

@@ -1,5 +1,6 @@
 """The operations that models are made of. Each records its dispatches, and notes its backward."""
 
+from tablm.ops.arithmetic import exp, log, relu, sigmoid, sqrt, tanh
 from tablm.ops.attention import KeyValues, append, attention
 from tablm.ops.delta_net import DeltaHeads, DeltaState, Route, convolve, delta_rule
 from tablm.ops.elementwise import formula, gelu, relu_squared, silu, softcap
@@ -27,14 +28,20 @@ __all__ = [
     "cross_entropy",
     "delta_rule",
     "embed",
+    "exp",
     "formula",
     "gelu",
     "halves",
+    "log",
     "matmul",
+    "relu",
     "relu_squared",
     "rms_norm",
     "rope",
+    "sigmoid",
     "silu",
     "softcap",
     "softmax",
+    "sqrt",
+    "tanh",
 ]

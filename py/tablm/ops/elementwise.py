@@ -109,3 +109,8 @@ def sum_to(operand: Tensor, gradient: Tensor) -> Tensor:
         ones = Tensor.constant(np.ones((1, gradient.width)))
         gradient = product(gradient, ones, Tensor.empty((gradient.rows, 1)), exact=True)
     return replace(gradient, shape=operand.shape)
+
+
+def spread_to(x: Tensor, part: Tensor) -> Tensor:
+    """A row, a column or one number, repeated to the shape of x. It has no backward."""
+    return _apply("{0}", part, into=Tensor.empty(x.shape))

@@ -59,15 +59,55 @@ class Tensor(gpu.View):
 
         return columns(self, start, count)
 
-    def __add__(self, other: "Tensor") -> "Tensor":
-        from tablm.ops.elementwise import add
+    def sum(self, axis: int | None = None) -> "Tensor":
+        from tablm.ops.arithmetic import total
 
-        return add(self, other)
+        return total(self, axis)
+
+    def mean(self, axis: int | None = None) -> "Tensor":
+        from tablm.ops.arithmetic import total
+
+        return total(self, axis, mean=True)
+
+    __array_ufunc__ = None  # so that a NumPy number on the left leaves the work to these
+
+    def __add__(self, other: "Tensor | float") -> "Tensor":
+        return _combine(self, "+", other)
+
+    def __radd__(self, other: float) -> "Tensor":
+        return _combine(other, "+", self)
+
+    def __sub__(self, other: "Tensor | float") -> "Tensor":
+        return _combine(self, "-", other)
+
+    def __rsub__(self, other: float) -> "Tensor":
+        return _combine(other, "-", self)
 
     def __mul__(self, other: "Tensor | float") -> "Tensor":
-        from tablm.ops.elementwise import multiply, scale
+        return _combine(self, "*", other)
 
-        return multiply(self, other) if isinstance(other, Tensor) else scale(self, other)
+    def __rmul__(self, other: float) -> "Tensor":
+        return _combine(other, "*", self)
+
+    def __truediv__(self, other: "Tensor | float") -> "Tensor":
+        return _combine(self, "/", other)
+
+    def __rtruediv__(self, other: float) -> "Tensor":
+        return _combine(other, "/", self)
+
+    def __neg__(self) -> "Tensor":
+        return self * -1
+
+    def __pow__(self, exponent: float) -> "Tensor":
+        from tablm.ops.arithmetic import power
+
+        return power(self, exponent)
+
+
+def _combine(a: Tensor | float, operator: str, b: Tensor | float) -> Tensor:
+    from tablm.ops.arithmetic import combine
+
+    return combine(a, operator, b)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
