@@ -189,6 +189,7 @@ async def test_all_of_a_validation_set_is_evaluated_and_stored(models):
         await tablm.finetune(model, held[:2], validation=held, held_out=0.5)
     run = await tablm.finetune(model, held[:1] * 10, validation=held, **settings)
     assert (run.data.row_count, run.config.eval_rows > 16) == (4, True)  # all ten are trained on
+    assert 20 < run.config.eval_every <= run.total_steps
     ids = [lesson.tokens.tolist() for lesson in run.data.validation.lessons]
     scores = await model.score([(each[:1], each[1:]) for each in ids])
     mean = -np.concatenate([each.logprobs for each in scores]).mean()

@@ -175,7 +175,7 @@ async def test_the_gate_catches_scaled_scores(models, monkeypatch):
     monkeypatch.setattr(
         nn.Cache,
         "attend",
-        lambda self, layer, q, scale: attend(self, layer, q, q.shape[-1] ** -0.5),
+        lambda self, layer, q, scale, **more: attend(self, layer, q, q.shape[-1] ** -0.5, **more),
     )
     assert await gemma_error(models) > 10 * GEMMA_GATE
 

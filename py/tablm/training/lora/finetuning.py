@@ -150,6 +150,16 @@ def _fitted(config: FinetuneConfig, data: PackedExamples, epochs: float | None) 
     )
 
 
+def _evaluating(config: FinetuneConfig, held_rows: int, settings: dict[str, Any]) -> FinetuneConfig:
+    """All that is held out; the more that is, the less often, but at least once in a run."""
+    if not held_rows:
+        return config
+    rows = config.eval_rows if "eval_rows" in settings else held_rows
+    tokens = STEP_ROWS_PER_EVALUATED_ROW * min(rows, held_rows) * config.context
+    every = max(config.eval_every, min(tokens, config.total_tokens or 0) // config.step_tokens)
+    return replace(config, eval_rows=rows, eval_every=settings.get("eval_every", every))
+
+
 async def _start(
     model: Model,
     examples: Examples,
@@ -170,11 +180,8 @@ async def _start(
     data = PackedExamples(examples, config, await _identity(model), validation)
     for each in sets:
         data.warnings += report_long_examples(each, config.context, skip=config.skip_long)
-    rows = settings.get("eval_rows", max(1, data.held_out_row_count))
-    evaluated, step_rows = min(rows, data.held_out_row_count), config.batch * config.accumulation
-    every = max(config.eval_every, STEP_ROWS_PER_EVALUATED_ROW * evaluated // step_rows)
-    config = replace(config, eval_rows=rows, eval_every=settings.get("eval_every", every))
     config = _fitted(config, data, epochs)
+    config = _evaluating(config, data.held_out_row_count, settings)
     usual = "f32" if model.engine.exact else "mixed"
     config = replace(
         config,
