@@ -26,6 +26,7 @@ from tablm.errors import (
 from tablm.generation import (
     Adapter,
     Chat,
+    Classification,
     Completion,
     Logprob,
     Model,
@@ -41,8 +42,11 @@ from tablm.models import architecture
 from tablm.storage.cache import CachedModel, cached_models, delete_cached_model
 from tablm.text import Tokenizer
 from tablm.training import (
+    SGD,
+    AdamW,
     Dataset,
     Examples,
+    Optimizer,
     Run,
     dataset,
     delete_run,
@@ -50,15 +54,21 @@ from tablm.training import (
     export_run,
     finetune,
     import_run,
+    jit,
     pretrain,
     saved_runs,
+    trainable,
+    value_and_grad,
 )
 
 __all__ = [
+    "SGD",
+    "AdamW",
     "Adapter",
     "CachedModel",
     "Chat",
     "ChoiceError",
+    "Classification",
     "Completion",
     "ContextFullError",
     "Dataset",
@@ -72,6 +82,7 @@ __all__ = [
     "Logprob",
     "Model",
     "NoWebGPUError",
+    "Optimizer",
     "OutOfMemoryError",
     "Reply",
     "Run",
@@ -98,6 +109,7 @@ __all__ = [
     "finetune",
     "gpu",
     "import_run",
+    "jit",
     "lab",
     "load",
     "load_adapter",
@@ -106,6 +118,8 @@ __all__ = [
     "ops",
     "pretrain",
     "saved_runs",
+    "trainable",
     "training",
+    "value_and_grad",
 ]
 __version__ = "0.1.0"

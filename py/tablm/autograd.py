@@ -1,26 +1,31 @@
 """Backward passes, derived from the tape while it is still recording."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+
+import numpy as np
 
 from tablm import gpu, ops
 from tablm.errors import UnsupportedError
 from tablm.ops import Tensor
-from tablm.ops.tape import Columns, NoGradient, Tape, like
+from tablm.ops.tape import Columns, NoGradient, Tape, like, remember
+
+SLOPE_SCALE = 256.0  # lifts small probabilities into the range of f16
 
 
 def gradients(
-    tape: Tape, output: Tensor, seed: Tensor, wanted: Mapping[str, Tensor]
+    tape: Tape, output: Tensor, seed: Tensor, wanted: Mapping[str, Tensor], start: int = 0
 ) -> Iterator[tuple[str, Tensor]]:
     """Record the gradients of `wanted`, given `seed` as the gradient of `output`.
 
     Each is yielded as soon as it is whole, so that it can be stored and its buffer reused. A tensor
-    is known by where it lies, so that cutting it into heads does not make another.
+    is known by where it lies, so that cutting it into heads does not make another. What the
+    dispatches before `start` made is constant.
     """
     entries, tape.entries = tape.entries, []
     names = {tensor.place: name for name, tensor in wanted.items()}
     uses = Counter(x.place for entry in entries for x in entry.inputs if x)
-    guard = _Guard(tape, wanted)
+    guard = _Guard(tape, wanted, start)
     sums: dict[Hashable, Tensor] = {output.place: seed}
     parts: defaultdict[Hashable, list[Columns]] = defaultdict(list)
     reached = {output.place: output}  # by a gradient that has not been passed on yet
@@ -59,11 +64,36 @@ def gradients(
         raise UnsupportedError(f"No gradient reaches {', '.join(names.values())}.")
 
 
+def row_by_row(function: Callable[[Tensor, int], Tensor], x: Tensor, rows: int) -> Tensor:
+    """[rows of x, 1], from function(part, its first row) on parts of that many `rows`.
+
+    Each row gives one number, so its slope can be taken at once and scaled later. Then nothing
+    inside `function`, such as a vocabulary's logits, outlasts its part. Its weights are frozen.
+    """
+    tape = gpu.Trace.current()
+    assert isinstance(tape, Tape)
+    y, slopes, outer = Tensor.empty((x.rows, 1)), Tensor.empty(x.shape), tape.entries
+    for first in range(0, x.rows, rows):
+        count, start, tape.entries = min(rows, x.rows - first), len(tape.dispatches), []
+        values = function(part := x.row_range(first, count), first)
+        ops.formula("{0}", values, into=y.row_range(first, count))
+        if tape.is_training:
+            seed = Tensor.constant(np.full((count, 1), SLOPE_SCALE))
+            for _, slope in gradients(tape, values, seed, {"the rows": part}, start):
+                ops.formula("{0}", slope, into=slopes.row_range(first, count))
+    tape.entries = outer
+    scaled = f"{{0}} * {{1}} / {SLOPE_SCALE}"
+    return remember(y, (x,), lambda dy: (ops.formula(scaled, slopes, dy),))
+
+
 class _Guard:
     """Goes by the dispatches, so that it also sees work which left nothing on the tape."""
 
-    def __init__(self, tape: Tape, wanted: Mapping[str, Tensor]) -> None:
-        self._steps, self._writers = tape.dispatches, tape.writers()
+    def __init__(self, tape: Tape, wanted: Mapping[str, Tensor], start: int) -> None:
+        self._steps, self._writers = tape.dispatches, defaultdict[gpu.Storage, list[int]](list)
+        for place in range(start, len(self._steps)):
+            for view in self._steps[place].outputs():
+                self._writers[view.storage].append(place)
         self._wanted = {tensor.storage for tensor in wanted.values()}
 
     def refuse_overwritten(self, tensors: tuple[Tensor, ...], end: int) -> None:
@@ -95,7 +125,8 @@ class _Guard:
 
 def _join(parts: list[Columns], x: Tensor) -> Tensor:
     """The gradient of x from those of its columns, with zeros between them."""
-    whole, filled = like(x), 0
+    aligned = not any(part.start % 4 or part.gradient.width % 4 for part in parts)
+    whole, filled = like(x) if aligned else Tensor.empty(x.shape), 0
 
     def zeros_until(end: int) -> None:
         if end < filled:

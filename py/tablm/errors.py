@@ -1,9 +1,14 @@
 """Every error that a user can cause. Each message names the cause and what to do about it."""
 
+import linecache
 import math
 import numbers
 import reprlib
+import sys
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 
@@ -81,6 +86,18 @@ class ShaderError(GPUError):
 
 class DivergedError(Error):
     """Training keeps giving NaN or infinity."""
+
+
+def name_users_line(error: Error, frames: TracebackType | None) -> None:
+    """Add the last line outside tablm that led to it, since tablm's errors show no traceback."""
+    others = {"tablm", "numpy", *sys.stdlib_module_names}
+    for frame, number in reversed([*traceback.walk_tb(frames)]):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in others:
+            file = frame.f_code.co_filename
+            place = f"In {Path(file).name}, line {number}"
+            line = linecache.getline(file, number).strip()
+            error.args = (f"{error}\n  {place}: {line}" if line else f"{error} {place}.",)
+            return
 
 
 def shown(value: object) -> str:

@@ -16,7 +16,7 @@ fn main(@builtin(local_invocation_index) thread: u32) {
   let finite = (bitcast<u32>(squares) & 0x7f800000u) != 0x7f800000u;
   let norm = sqrt(select(0.0, squares, finite));
   var next = load_state();
-  let factor = {{ "min(1.0, %r / (norm + 1e-6))" % clip if clip else "1.0" }} / next.loss_scale;
+  let factor = {{ "min(1.0, %r / (norm + 1e-6))" % clip if clip else "1.0" }};
   if (finite) { next.beta_powers *= vec2f({{ beta1 }}, {{ beta2 }}); }
 {% if growth_steps %}
   next.clean_steps += 1.0;

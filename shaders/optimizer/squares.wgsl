@@ -1,7 +1,6 @@
-// Sums of the squares of a pool's gradients, without their loss scale. Each workgroup sums every
-// `groups`-th row into one quad of `sums`.
+// Sums of the squares of a pool's gradients. Each workgroup sums every `groups`-th row into one
+// quad of `sums`.
 {% from "common/team.wgsl" import reduction %}
-{% include "optimizer/state.wgsl" %}
 
 {{ reduction("group_sum", "sum", threads, threads) }}
 
@@ -10,11 +9,10 @@ fn main(
   @builtin(workgroup_id) group: vec3u,
   @builtin(local_invocation_index) thread: u32,
 ) {
-  let unscale = 1.0 / load_state().loss_scale;
   var sum = vec4f();
   for (var row = group.x; row < {{ gradients.rows }}u; row += {{ groups }}u) {
     for (var quad = thread; quad < {{ gradients.quads }}u; quad += {{ threads }}u) {
-      let gradient = gradients(row, quad) * unscale;
+      let gradient = gradients(row, quad);
       sum += gradient * gradient;
     }
   }

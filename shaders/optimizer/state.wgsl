@@ -3,7 +3,7 @@ struct State {
   loss_scale: f32,
   clean_steps: f32, // since the loss scale last changed
   beta_powers: vec2f, // β₁ᵗ and β₂ᵗ, where t counts the steps that were applied
-  factor: f32, // undoes the loss scale and clips
+  factor: f32, // clips the gradients
   applied: bool,
 }
 

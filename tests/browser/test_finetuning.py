@@ -39,7 +39,7 @@ async def check_gradients(model, expected, gate, **settings):
     for key, gradient in gradients.items():
         wanted = expected[f"gradient/{key}"]
         wanted = in_own_order(network, key[:-2], wanted) if key.endswith("b") else wanted
-        assert error(gradient / run.history[0].loss_scale, wanted) < gate, key
+        assert error(gradient, wanted) < gate, key
     await run.close()
     return run
 
@@ -260,6 +260,6 @@ async def test_a_quantized_base_in_fast_precision(models):
         settings = SMALL | {"context": 64, "batch": 1, "targets": "q_proj", "precision": precision}
         run = await tablm.finetune(model, cases.EXAMPLES[1:], **settings)
         await run.train(1)
-        found.append((await read(run, "gradients"))["blk.0.attn_q.b"] / run.history[0].loss_scale)
+        found.append((await read(run, "gradients"))["blk.0.attn_q.b"])
         await run.close()
     assert 1e-4 < error(found[1], found[0]) < 0.1

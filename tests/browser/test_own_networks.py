@@ -111,7 +111,7 @@ async def test_a_bias_starts_at_zero_and_a_table_of_positions_learns():
     slopes = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
     slopes -= np.eye(VOCABULARY)[rows[:, 1:]]
     await run.train(1)
-    found = (await read(run, "gradients"))["places.weight"] / run.history[0].loss_scale
+    found = (await read(run, "gradients"))["places.weight"]
     assert error(found, (slopes @ weights["out.weight"]).sum(0) / (2 * CONTEXT)) < 1e-4
     await run.close()
 

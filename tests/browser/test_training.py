@@ -5,7 +5,7 @@ import pytest
 
 from tablm import gpu
 from tablm.ops import Tensor
-from tablm.training import Config, optimizer
+from tablm.training import AdamW, Weights, optimizer
 from tests.browser.runs import read, started
 from tests.browser.support import error, golden, normal, pretend
 from tests.oracles.training_cases import STEPS
@@ -15,11 +15,10 @@ pytestmark = pytest.mark.targets("core")
 
 async def check_first_gradients(run, expected, gate=1e-4):
     await run.train(1)
-    scale = optimizer.FIRST_LOSS_SCALE if run.config.precision == "mixed" else 1
     gradients = await read(run, "gradients")
     assert len(gradients) == sum(key.startswith("gradient/") for key in expected)
     for name, gradient in gradients.items():
-        assert error(gradient / scale, expected[f"gradient/{name}"]) < gate, name
+        assert error(gradient, expected[f"gradient/{name}"]) < gate, name
 
 
 async def check_curve(run, expected):
@@ -72,16 +71,14 @@ class Updates:
     """An optimizer that is handed its gradients."""
 
     @classmethod
-    async def build(cls, arena, **settings):
-        self, config = cls(), Config(weight_decay=DECAY, **settings)
-        declared = {name: Tensor.empty(shape) for name, shape in SHAPES.items()}
+    async def build(cls, arena, precision):
+        self = cls()
+        weights = Weights(arena, {n: Tensor.empty(shape) for n, shape in SHAPES.items()}, precision)
+        weights.assign({name: normal(*shape) for name, shape in SHAPES.items()})
         self.arena = arena
-        self.optimizer = optimizer.Optimizer(arena, declared, config)
-        self.optimizer.set_rate(RATE)
-        for weight in self.optimizer.tensors("weights").values():
-            arena.write(weight, normal(*weight.shape))
+        self.optimizer = AdamW(weights, RATE, betas=(0.9, 0.99), weight_decay=DECAY, clip=1)
         with gpu.Trace(arena) as trace:
-            self.optimizer.record_update()
+            self.optimizer.apply()
         self.program = await gpu.Program.build(trace)
         return self
 

@@ -43,13 +43,13 @@ def model_with(tokenizer, template=None):
     return types.SimpleNamespace(tokenizer=tokenizer, chat_template=template)
 
 
-def prepared(model, source, columns=None, encoding=None):
+def prepared(model, source, columns=None, encoding=None, method="sft"):
     """As `tablm.examples`, of a list or of a file's bytes."""
     if isinstance(source, bytes):
-        table = run(lessons.read_table(BytesSource(source, "data"), columns, encoding))
+        table = run(lessons.read_table(BytesSource(source, "data"), columns, encoding, method))
     else:
         table = lessons._as_table(source)
-    return run(lessons.prepare(model, table, columns))
+    return run(lessons.prepare(model, table, columns, method))
 
 
 def learned(examples, index=0):

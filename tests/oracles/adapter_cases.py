@@ -10,6 +10,10 @@ adapter-NAME.golden.npz holds, from transformers with PEFT on the small model NA
     digest.zip, digest.gguf
                          of those two files
 
+methods.golden.npz holds METHOD.loss, METHOD.accuracy and METHOD.gradient/WEIGHT on the small llama:
+from TRL's DPOTrainer on PREFERENCES (also with its hinge loss, as the method hinge), and from
+PEFT's sequence classifier on LABELLED, with its `probabilities` and the `digest` of the folder.
+
 exports.golden.npz holds the same for `pretrained`: `text`, and for each export
 the `ids.KIND` and `logits.KIND` that transformers or llama.cpp gave, and its `digest.KIND`.
 """
@@ -21,7 +25,7 @@ from pathlib import Path
 import numpy as np
 
 from tablm import models, nn
-from tablm.formats.adapter_files import Pair
+from tablm.formats.adapter_files import Head, Pair
 from tablm.generation import Adapter
 from tablm.training.lora.config import ATTENTION, MLP
 
@@ -37,6 +41,16 @@ def chat(*texts):
 
 
 EXAMPLES = [chat("Hello", "to you and", "of the", "is in"), chat("the", "Hello, you!")]
+PREFERENCES = [
+    {"prompt": "Hello", "chosen": "to you and", "rejected": "is in"},
+    {"prompt": "of the", "chosen": "you", "rejected": "Hello, you!"},
+    {"prompt": "the", "chosen": "and to", "rejected": "of"},
+]
+BETA = 0.3
+LABELLED = [
+    {"text": text, "label": label}
+    for text, label in [("Hello, you!", "b"), ("of the", "a"), ("is in", "c"), ("to you and", "a")]
+]
 
 
 def seeded(label, *shape):
@@ -57,6 +71,12 @@ def adapter(network):
     shapes = {name: layer.weight.shape for name, layer in network.linears().items()}
     pairs = {name: Pair(a, b * (ALPHA / RANK)) for name, (a, b) in first_pairs(shapes).items()}
     return Adapter("seeded", network, pairs, ALPHA, interleaved=False)
+
+
+def classifier(network):
+    made = adapter(network)
+    made.head = Head(("a", "b", "c"), 4 * seeded("head", 3, network.config.width))
+    return made
 
 
 def pretrained():

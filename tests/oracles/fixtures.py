@@ -60,7 +60,9 @@ def training(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A folder with the text and the goldens of `training_cases`, and all of tests/stored/."""
     folder = tmp_path_factory.mktemp("training")
     (folder / "text.txt").write_text(training_cases.text(), "utf-8")
-    for name in ("saved-models", *(f"training-{case}" for case in training_cases.CASES)):
+    shutil.copy(Path(__file__).parents[2] / "examples" / "nanogpt.py", folder)
+    runs = (f"training-{case}" for case in training_cases.CASES)
+    for name in ("saved-models", "gradients", "nanogpt", *runs):
         shutil.copy(goldens.path(name), folder)
     shutil.copytree(Path(__file__).parents[1] / "stored", folder, dirs_exist_ok=True)
     return folder
@@ -71,7 +73,7 @@ def adapters(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A folder with the goldens of `adapter_cases`, and its model as pretrained.safetensors."""
     folder, (weights, metadata) = tmp_path_factory.mktemp("adapters"), adapter_cases.pretrained()
     safetensors.numpy.save_file(weights, folder / "pretrained.safetensors", metadata)
-    for name in ("exports", *(f"adapter-{case}" for case in adapter_cases.NAMES)):
+    for name in ("exports", "methods", *(f"adapter-{case}" for case in adapter_cases.NAMES)):
         shutil.copy(goldens.path(name), folder)
     shutil.copytree(Path(__file__).parents[1] / "stored", folder, dirs_exist_ok=True)
     return folder

@@ -5,6 +5,9 @@
     losses, gradient_norms   of each of STEPS steps
     held_out_loss            after those
 
+    nanogpt.golden.npz holds `losses`, of examples/nanogpt.py as PyTorch trains it, and
+    `smoothed`, of the case gpt with smoothed labels.
+
 This module is also imported inside Pyodide.
 """
 
@@ -34,6 +37,8 @@ CASES = {
         {"architecture": "llama", "heads": 3, "kv_heads": 1, "tied_head": False, "schedule": "wsd"}
     ),
 }
+NANOGPT = {"vocab_size": VOCAB_SIZE, "context": 20, "layers": 2, "heads": 2, "width": 24}
+SMOOTHING = 0.2
 
 
 def settings(case: str, **changes: object) -> dict[str, object]:
@@ -47,11 +52,16 @@ def text() -> str:
 
 
 def first_weights(name: str) -> dict[str, NDArray[np.float32]]:
+    declared = models.from_shape(CASES[name].shape).parameters()
+    return seeded_weights({key: weight.shape for key, weight in declared.items()})
+
+
+def seeded_weights(shapes: dict[str, tuple[int, ...]]) -> dict[str, NDArray[np.float32]]:
     """None is zero, as some are in a new run: that would hide most of the gradients."""
     weights = {}
-    for key, declared in models.from_shape(CASES[name].shape).parameters().items():
+    for key, shape in shapes.items():
         # This generator's numbers are the same in every version of NumPy.
-        noise = np.random.RandomState(zlib.crc32(key.encode())).uniform(-1, 1, declared.shape)
-        values = 1 + noise / 2 if noise.ndim == 1 else noise * 1.5 / declared.width**0.5
+        noise = np.random.RandomState(zlib.crc32(key.encode())).uniform(-1, 1, shape)
+        values = 1 + noise / 2 if noise.ndim == 1 else noise * 1.5 / shape[-1] ** 0.5
         weights[key] = values.astype(np.float32)
     return weights

@@ -206,3 +206,49 @@ def test_the_library_for_parquet_is_fetched_when_a_file_needs_it(app, tiny):
     table = as_parquet([{"prompt": "a", "completion": "in a column"}])
     examples.set_input_files({"name": "rows.parquet", "mimeType": "", "buffer": table})
     expect(learned).to_have_text("in a column<|eot_id|>")
+
+
+def start(train, method, name, text, **fields):
+    train.field("Fine-tune").check()
+    file = {"name": name, "mimeType": "", "buffer": text.encode()}
+    train.form.get_by_label("Examples as JSONL").set_input_files(file)
+    train.form.get_by_label("What to learn").select_option(method)
+    for label, value in {"Rank": 2, "Context": 64, **fields}.items():
+        train.field(label).fill(str(value))
+    return train.form.get_by_label("Example", exact=True).locator("mark")
+
+
+def test_a_classifier_is_trained_asked_and_continued_after_a_reload(app, tiny):
+    load = f"model = await tablm.load({tiny!r})"
+    app.run(f"if run: await run.close()\n{load}")
+    train, rows = TrainTab(app), "text;label\n" + "the;<i>\nof;b\n" * 5
+    settings = {"Epochs": 8, "Learning rate": 0.03, "Run name": "kinds"}
+    expect(start(train, "classify", "kinds.csv", rows, **settings)).to_have_text("<i>")
+    expect(train.form).to_contain_text("10 texts, with 2 labels: <i> (5), b (5)")
+    train.press("Start training")
+    for reloaded in False, True:
+        train.wait_for("Finished")
+        expect(train.panel).to_contain_text("100% right")
+        expect(button(train.panel, "Save GGUF")).to_be_hidden()
+        for text, label in ("the", "<i>"), ("of", "b"):
+            train.panel.get_by_label("Text to classify").fill(text)
+            train.press("Classify")
+            expect(train.panel.get_by_role("log")).to_contain_text(f"Labels{label}: ")
+        if not reloaded:
+            app.page.reload()
+            app.run(f"{load}; run = await tablm.finetune(model, name='kinds')")
+            train = TrainTab(app)
+
+
+def test_preferences_are_shown_and_trained(app, tiny):
+    app.run(f"if run: await run.close()\nmodel = await tablm.load({tiny!r})")
+    train, rows = TrainTab(app), "prompt,chosen,rejected\na,b,c\n"
+    marks = start(train, "dpo", "pairs.csv", rows, Beta=0.5, Epochs=2, **{"Run name": ""})
+    expect(marks).to_have_text(["b<|eot_id|>", "c<|eot_id|>"])
+    train.form.get_by_label("What to learn").select_option("sft")
+    expect(train.alert).to_contain_text('choose the method "dpo"')
+    train.form.get_by_label("What to learn").select_option("dpo")
+    expect(marks).to_have_count(2)
+    train.press("Start training")
+    train.wait_for("Finished")
+    assert train.value("run.config.method, run.config.beta, run.step") == ("dpo", 0.5, 2)

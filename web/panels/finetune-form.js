@@ -6,6 +6,11 @@ const CODE = `autocapitalize="off" autocomplete="off" spellcheck="false"`;
 const MARKUP = `
   <h3 data-part="title">Fine-tune the loaded model</h3>
   <p data-part="noModel" class="notice">Load a model above first. Its own weights stay as they are.</p>
+  <label>What to learn <select data-part="method">
+    <option value="sft">Replies, from conversations or from prompt and completion</option>
+    <option value="dpo">Preferences (DPO), from prompt, chosen and rejected</option>
+    <option value="classify">Labels (a classifier), from text and label</option>
+  </select></label>
   <label>Examples as JSONL, JSON, CSV or Parquet. They never leave this machine
     <input data-part="file" class="drop" type="file" required></label>
   <p data-part="error" class="notice error" role="alert" hidden></p>
@@ -30,7 +35,8 @@ const MARKUP = `
     </select></label>
     <label>Rank <input name="rank" inputmode="numeric" placeholder="8" ${CODE}></label>
     <label>Epochs <input name="epochs" inputmode="decimal" placeholder="auto" ${CODE}></label>
-    <label>Learning rate <input name="learning_rate" inputmode="decimal" placeholder="5e-4" ${CODE}></label>
+    <label>Learning rate <input data-part="rate" name="learning_rate" inputmode="decimal" placeholder="5e-4" ${CODE}></label>
+    <label data-part="beta" hidden>Beta <input name="beta" inputmode="decimal" placeholder="0.1" ${CODE}></label>
     <label>Context <input name="context" inputmode="numeric" placeholder="auto" ${CODE}></label>
     <label class="wide">Run name <input data-part="name" placeholder="auto" ${CODE}></label>
   </div>
@@ -44,17 +50,21 @@ export function createFinetuneForm(root, python) {
   let fileName = null;
   const columns = new Map(); // from a use, such as "prompt", to the file's own name of a field
 
+  function forgetColumns() {
+    columns.clear();
+    ui.columns.replaceChildren();
+  }
+
   function send() {
     const [file] = ui.file.files;
     if (!model || !file) return;
     if (file.name !== fileName) {
-      columns.clear();
-      ui.columns.replaceChildren();
+      forgetColumns();
       ui.encoding.value = "";
     }
     fileName = file.name;
     ui.chooser.hidden = false;
-    python.call("read", file, Object.fromEntries(columns), ui.encoding.value);
+    python.call("read", file, Object.fromEntries(columns), ui.encoding.value, ui.method.value);
   }
 
   function drawColumn([use, fields]) {
@@ -97,6 +107,13 @@ export function createFinetuneForm(root, python) {
     event.preventDefault(); // or it would start the run
     send();
   };
+  ui.method.onchange = () => {
+    const preferring = ui.method.value === "dpo";
+    ui.beta.hidden = !preferring;
+    ui.rate.placeholder = preferring ? "5e-5" : "5e-4";
+    forgetColumns();
+    send();
+  };
   ui.previous.onclick = () => python.call("turn", -1);
   ui.next.onclick = () => python.call("turn", 1);
 
@@ -105,7 +122,7 @@ export function createFinetuneForm(root, python) {
       name: ui.name.value,
       keep: ui.keep.checked,
       skipLong: ui.skip.checked,
-      settings: Object.fromEntries([...root.querySelectorAll("[name]")].map((each) => [each.name, each.value])),
+      settings: Object.fromEntries([...root.querySelectorAll("label:not([hidden]) > [name]")].map((each) => [each.name, each.value])),
     }),
     take(files) {
       ui.file.files = files;

@@ -113,8 +113,10 @@ export function mount(root, python, connect) {
     ui.form.hidden = Boolean(run);
     ui.head.hidden = ui.run.hidden = !run;
     ui.prompt.hidden = ui.save.hidden = !run || Boolean(adapting);
-    ui.compare.hidden = ui.chatting.hidden = !adapting;
-    ui.saveZip.hidden = ui.saveGguf.hidden = !run?.exportable;
+    ui.compare.hidden = !adapting;
+    ui.chatting.hidden = !adapting || run.classifies;
+    ui.saveZip.hidden = !run?.exportable;
+    ui.saveGguf.hidden = !run?.exportable || run.classifies;
     ui.saveZip.textContent = adapting ? "Save for PEFT" : "Save for transformers";
     drawInChat();
     ui.modes.disabled = ui.start.disabled = busy;

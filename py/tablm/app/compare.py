@@ -1,4 +1,4 @@
-"""The base model's reply and the tuned one's, side by side, even while it trains."""
+"""The base model's reply and the tuned one's, side by side, or a classifier's labels."""
 
 import contextlib
 from typing import Any
@@ -9,6 +9,7 @@ from tablm.tasks import together
 from tablm.training import FinetuningRun
 
 MOST_TOKENS = 200
+MOST_LABELS = 5
 
 
 class ComparePanel(Panel):
@@ -20,13 +21,19 @@ class ComparePanel(Panel):
         if self._run is not self.session.run:
             self.stop()
             self._run, self._replies, self.error = self.session.run, (), None
-        return {"replies": list(self._replies)}
+        classifies = isinstance(self._run, FinetuningRun) and bool(self._run.config.labels)
+        return {"replies": list(self._replies), "classifies": classifies}
 
     async def ask(self, prompt: str) -> None:
         with self.job():
             run = self.session.require_run()
             if not isinstance(run, FinetuningRun):
                 raise tablm.UsageError("Only a fine-tuning run has a base model to compare with.")
+            if run.config.labels:
+                likeliest = [*(await run.model.classify(prompt)).probabilities.items()]
+                lines = (f"{label}: {chance:.1%}" for label, chance in likeliest[:MOST_LABELS])
+                self._replies = "", "\n".join(lines)
+                return
             first = run.data.examples.lessons[0].example.messages[:1]
             system = next((each["content"] for each in first if each["role"] == "system"), None)
             texts = ["", ""]

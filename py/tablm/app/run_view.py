@@ -7,7 +7,7 @@ from typing import Any
 
 import tablm
 from tablm.app.figures import amount, duration, size
-from tablm.training import FinetuningRun
+from tablm.training import Accuracy, FinetuningRun
 
 MOST_POINTS = 400  # even, as they are merged in pairs
 MOST_SAMPLES = 20
@@ -66,6 +66,7 @@ class RunView:
             "warnings": [*run.data.warnings],
             "exportable": isinstance(run, FinetuningRun)
             or getattr(run.config, "architecture", "") == "llama",
+            "classifies": isinstance(run, FinetuningRun) and bool(run.config.labels),
             "step": self._seen,
             "totalSteps": run.total_steps,
             "figures": self._figures(),
@@ -84,7 +85,9 @@ class RunView:
             speed = f"{len(recent) / sum(1 / step.tokens_per_second for step in recent):,.0f}"
         if run.evaluations:
             last = run.evaluations[-1]
-            validation, bits = f"{last.loss:.3f}", f"{last.bits_per_byte:.3f} bits/byte"
+            validation, bits = f"{last.loss:.3f}", f"{last[2]:.3f} bits/byte"
+            if isinstance(last, Accuracy):
+                bits = f"{last.accuracy:.0%} right"
         if self._seconds_left is not None:
             left = duration(self._seconds_left)
         return [

@@ -7,22 +7,30 @@ import numpy as np
 from tablm import browser, gpu, models, nn
 from tablm.errors import UsageError
 from tablm.formats import adapter_files, exports
-from tablm.formats.adapter_files import Pair, Pairs
+from tablm.formats.adapter_files import Head, Pair, Pairs
 from tablm.ops import Tensor
 from tablm.storage.downloads import check_file_name, download
 
 
 class Adapter:
     """From `run.adapter()` or `tablm.load_adapter`. `pairs` has each layer's a and b: its matrix
-    acts as w + b·a. The rows of q and k are in the order of transformers.
+    acts as w + b·a. The rows of q and k are in the order of transformers. A classifier has
+    a `head` too.
     """
 
     def __init__(
-        self, name: str, network: nn.Network, pairs: Pairs, alpha: float, *, interleaved: bool
+        self,
+        name: str,
+        network: nn.Network,
+        pairs: Pairs,
+        alpha: float,
+        *,
+        interleaved: bool,
+        head: Head | None = None,
     ) -> None:
         self.name, self.architecture = name, network.architecture
         self.rank = max(len(pair.a) for pair in pairs.values())
-        self.alpha, self.pairs = alpha, pairs
+        self.alpha, self.pairs, self.head = alpha, pairs, head
         self._check_fit(network)
         if not (family := models.published(network)):
             raise UsageError(f"An adapter cannot be made for a {self.architecture}.")
@@ -48,6 +56,8 @@ class Adapter:
             )
         check_file_name(file_name)
         if file_name.endswith(".gguf"):
+            if self.head:
+                raise UsageError("A GGUF adapter has no place for a classifier. Save NAME.zip.")
             together = self._family.gguf_interleaves
             pairs = self._reordered(exports.pairs_together) if together else self.pairs
             return list(adapter_files.gguf_parts(pairs, self.alpha, self.architecture))
@@ -55,7 +65,7 @@ class Adapter:
             self._family.spellings(),
             self._multimodal if multimodal is None else multimodal,
         )
-        return [adapter_files.peft_zip(self.pairs, self.alpha, names, inside)]
+        return [adapter_files.peft_zip(self.pairs, self.alpha, names, inside, self.head)]
 
     def pairs_for(self, network: nn.Network) -> Pairs:
         """With the rows of q and k in this network's order."""
@@ -93,3 +103,6 @@ class Adapter:
                 raise UsageError(
                     f"{other}: its {name} is {made_for}, not {layers[name].weight.shape}."
                 )
+        width = network.parameters()["token_embd.weight"].width
+        if self.head and self.head.weight.shape[1] != width:
+            raise UsageError(f"{other}: its head is {self.head.weight.shape}, not {width} wide.")

@@ -20,6 +20,7 @@ class Overlay:
         self._network, self._arena, self._cache, self._on_change = network, arena, cache, on_change
         self.low_ranks: dict[str, nn.LowRank] = {}  # an adapter's weights
         self.adapter: Adapter | None = None  # if they are its own copy
+        self.head: tuple[tuple[str, ...], Tensor] | None = None  # a classifier's labels and rows
         self.vectors: dict[str, NDArray[np.float32]] = {}  # added to the values of those names
         self.additions: dict[str, gpu.View] = {}  # the same on the GPU
 
@@ -28,7 +29,12 @@ class Overlay:
         for a, b, _ in self.low_ranks.values() if self.adapter else ():
             self._arena.free(a.storage)
             self._arena.free(b.storage)
-        self.adapter, self.low_ranks = adapter, placed
+        if self.head:
+            self._arena.free(self.head[1].storage)
+        self.adapter, self.low_ranks, self.head = adapter, placed, None
+        if adapter and adapter.head:
+            self.head = adapter.head.labels, Tensor.zeros(self._arena, adapter.head.weight.shape)
+            self.head[1].assign(adapter.head.weight)
         self._on_change()
         self._cache.forget()
 

@@ -18,6 +18,7 @@ from tablm.formats.transformers_tensors import Names
 PEFT_CONFIG, PEFT_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 LARGEST_ADAPTER = 384 << 20  # bytes. It is held in Python's heap
 _PEFT_PREFIX = "base_model.model."
+_PEFT_HEAD = f"{_PEFT_PREFIX}score.weight"
 _OTHER_TOWERS = re.compile(r"vision|audio|visual|multi_modal")
 _PEFT_EXTRAS = {
     "use_dora": "DoRA",
@@ -36,6 +37,13 @@ class Pair(NamedTuple):
 
 
 Pairs = dict[str, Pair]  # by the layer's name in GGUF, such as "blk.0.attn_q"
+
+
+class Head(NamedTuple):
+    """Of a classifier: a row for each label, which scores a text's last token."""
+
+    labels: tuple[str, ...]
+    weight: Floats
 
 
 def check_size(size: int, file: str) -> None:
@@ -96,6 +104,16 @@ def from_peft(
         name = names.in_gguf(f"{module}.weight") or module
         pairs[name.removesuffix(".weight")] = Pair(a, b * scale)
     return pairs
+
+
+def take_head(tensors: dict[str, Floats], metadata: Mapping[str, Any], file: str) -> Head | None:
+    """PEFT stores no labels. tablm adds them, and else numbers them as transformers does."""
+    if (weight := tensors.pop(_PEFT_HEAD, None)) is None:
+        return None
+    if weight.ndim != 2 or not np.isfinite(weight).all():
+        raise FormatError(f"{file} is damaged: its head is no matrix of finite numbers.")
+    names = (metadata.get(f"label.{at}", f"LABEL_{at}") for at in range(len(weight)))
+    return Head(tuple(map(str, names)), weight)
 
 
 def _alpha_of(module: str, config: Mapping[str, Any], file: str) -> float:
@@ -163,7 +181,9 @@ def gguf_parts(pairs: Pairs, alpha: float, architecture: str) -> Iterator[bytes]
     return gguf_writing.file_parts(metadata, tensors)
 
 
-def peft_zip(pairs: Pairs, alpha: float, names: Names, multimodal: bool) -> bytes:
+def peft_zip(
+    pairs: Pairs, alpha: float, names: Names, multimodal: bool, head: Head | None
+) -> bytes:
     (rank, stored), tensors, modules = _stored(pairs, alpha), {}, []
     for name, pair in stored.items():
         own = names.in_transformers(f"{name}.weight").removesuffix(".weight")
@@ -180,4 +200,9 @@ def peft_zip(pairs: Pairs, alpha: float, names: Names, multimodal: bool) -> byte
         "bias": "none",
         "target_modules": modules,
     }
-    return exports.zip_file({PEFT_CONFIG: config, PEFT_WEIGHTS: exports.safetensors_file(tensors)})
+    labels = {f"label.{at}": label for at, label in enumerate(head.labels if head else ())}
+    if head:
+        config |= {"task_type": "SEQ_CLS", "modules_to_save": ["score"]}
+        tensors[_PEFT_HEAD] = head.weight
+    weights = exports.safetensors_file(tensors, labels)
+    return exports.zip_file({PEFT_CONFIG: config, PEFT_WEIGHTS: weights})

@@ -1,7 +1,8 @@
 """Examples to fine-tune on, from rows in the shapes that people have."""
 
+import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tablm.errors import FormatError, UsageError
 from tablm.formats.csv_rows import field_key
@@ -34,6 +35,16 @@ USES = {
     "label": ("label", "kto_tag"),
     "chat_template_kwargs": ("chat_template_kwargs",),
 }
+# The same, for each method of fine-tuning.
+METHODS: dict[str, dict[str, tuple[str, ...]]] = {
+    "sft": USES,
+    "dpo": {
+        "chosen": ("chosen",),
+        "rejected": ("rejected",),
+        **{use: names for use, names in USES.items() if use not in ("completion", "text", "label")},
+    },
+    "classify": {"text": ("text", "sentence"), "label": ("label",)},
+}
 _SHAPES = {"messages", "prompt", "completion", "text"}
 _EXPECTED = (
     'An example has "messages", "prompt" and "completion", "instruction" and "output", '
@@ -49,15 +60,21 @@ class Example(NamedTuple):
     text: str = ""
     tools: list[Any] | None = None
     variables: dict[str, Any] | None = None  # for the chat template
+    rejected: list[Message] | None = None  # of a preference, in which `messages` are the chosen
+    label: str | None = None  # of `text`, for a classifier
+
+    @property
+    def method(self) -> str:
+        return "dpo" if self.rejected else "sft" if self.label is None else "classify"
 
     def as_row(self) -> dict[str, Any]:
-        if not self.messages:
-            return {"text": self.text}
-        more = {"tools": self.tools, "chat_template_kwargs": self.variables}
-        return {"messages": self.messages} | {key: value for key, value in more.items() if value}
+        turns = "chosen" if self.rejected else "messages"
+        row: dict[str, Any] = {turns: self.messages, "rejected": self.rejected, "text": self.text}
+        row |= {"label": self.label, "tools": self.tools, "chat_template_kwargs": self.variables}
+        return {key: value for key, value in row.items() if value}
 
 
-class _LeftOut(Exception):
+class LeftOut(Exception):
     """Why a sound row is not to be learned."""
 
 
@@ -84,16 +101,17 @@ def _listed(places: list[str]) -> str:
     return ", ".join(places[:3]) + more
 
 
-def check_columns(columns: object) -> None:
+def check_columns(columns: object, method: str = "sft") -> None:
     if columns is None:
         return
-    example = '{"prompt": "review", "completion": "label"}'
+    uses = METHODS[method]
+    example = json.dumps(dict(zip(uses, ("first column", "second column"), strict=False)))
     if not isinstance(columns, Mapping):
         raise UsageError(f"columns must be a dict such as {example}, not {columns!r:.60}.")
     for use, name in columns.items():
-        if use not in USES:
+        if use not in uses:
             raise UsageError(
-                f"columns has the key {use!r:.40}. Its keys are among {', '.join(USES)}, and its "
+                f"columns has the key {use!r:.40}. Its keys are among {', '.join(uses)}, and its "
                 f"values are the data's own names, as in {example}."
             )
         if not isinstance(name, str | None):
@@ -103,13 +121,15 @@ def check_columns(columns: object) -> None:
         raise UsageError(f"columns gives two uses to {twice[0]!r}. A field has one.")
 
 
-def wanted_names(columns: Columns | None) -> set[str]:
+def wanted_names(columns: Columns | None, method: str = "sft") -> set[str]:
     given = (field_key(name) for name in (columns or {}).values() if name is not None)
-    return {*given, *(name for names in USES.values() for name in names)}
+    return {*given, *(name for names in METHODS[method].values() for name in names)}
 
 
 class ExampleReader:
     """Turns rows into examples, and notes all that they hold and the examples do not."""
+
+    method: ClassVar[str] = "sft"
 
     def __init__(self, name: str, columns: Columns | None, field_names: list[str]) -> None:
         self._name, self._given = name, columns or {}
@@ -123,7 +143,7 @@ class ExampleReader:
                 )
         self._names = {
             use: [name for name in names if name not in chosen.values()]
-            for use, names in USES.items()
+            for use, names in METHODS[self.method].items()
         }
         # A field that is chosen decides the shape.
         if shapes := _SHAPES.intersection(chosen):
@@ -134,9 +154,9 @@ class ExampleReader:
     def read(self, place: str, row: object) -> Example | None:
         """None for a row that is not meant to be learned."""
         try:
-            fields = _Fields(plain(row), self._names)
+            fields = Fields(plain(row), self._names)
             example = self._example(place, fields)
-        except _LeftOut as reason:
+        except LeftOut as reason:
             self._remarks.add(f"{reason}, so the example is left out", place)
             return None
         except BadRow as problem:
@@ -162,43 +182,39 @@ class ExampleReader:
             *self._remarks.sentences(),
         ]
 
-    def _example(self, place: str, fields: "_Fields") -> Example:
+    def _example(self, place: str, fields: "Fields") -> Example:
         prompt, completion = fields.find("prompt"), fields.find("completion")
         if conversation := fields.find("messages"):
             messages = read_messages(fields.take(conversation), conversation)
         elif prompt and completion:
-            messages = _exchange(fields, prompt, completion)
+            messages = exchange(fields, prompt, completion)
         elif text := fields.find("text"):
             if prompt and fields.has_column("completion"):  # its text is a prompt with no reply
-                raise _LeftOut("the answer is empty")
+                raise LeftOut("the answer is empty")
             return Example(place, [], read_text(fields.take(text), text))
+        elif fields.has_field("chosen") and fields.has_field("rejected"):
+            raise BadRow('has "chosen" and "rejected". To learn those, choose the method "dpo"')
         elif prompt or completion:
             lacking = "answer" if prompt else "prompt"
             raise BadRow(f"has {prompt or completion!r} but no {lacking}. {_EXPECTED}")
         else:
             raise BadRow(f"has only {fields.unused()!r:.200}. {_EXPECTED}")
 
-        if system := fields.find("system"):
-            first = {"role": "system", "content": read_text(fields.peek(system), system)}
-            messages = messages if messages[0]["role"] == "system" else [first, *messages]
-            if messages[0]["content"] == first["content"]:
-                fields.take(system)
+        messages = with_system(fields, messages)
         replies = [message for message in messages[1:] if message["role"] == "assistant"]
         if not replies:
             raise BadRow("has no reply of the assistant's to learn from")
         if (label := fields.find("label")) and (good := self._verdict(fields, label)) is not None:
             if not good:
-                raise _LeftOut(f"{label!r} is false, which marks a bad reply")
+                raise LeftOut(f"{label!r} is false, which marks a bad reply")
             if conversation:  # it is a verdict on the answer to the last question only
                 roles = [message["role"] for message in messages]
-                _only_read(messages[: max(at * (role == "user") for at, role in enumerate(roles))])
+                only_read(messages[: max(at * (role == "user") for at, role in enumerate(roles))])
         if not any(each.get("weight", 1) for each in messages if each["role"] == "assistant"):
-            raise _LeftOut("every reply has the weight 0")
-        tools = fields.find("tools")
-        declared = read_tools(fields.take(tools), tools) if tools else None
-        return Example(place, messages, tools=declared, variables=_variables(fields))
+            raise LeftOut("every reply has the weight 0")
+        return conversation_example(place, fields, messages)
 
-    def _verdict(self, fields: "_Fields", name: str) -> bool | None:
+    def _verdict(self, fields: "Fields", name: str) -> bool | None:
         """A label of true or false. 0 and 1 could as well be classes, unless it was chosen."""
         verdicts, chosen = {"true": True, "false": False}, "label" in self._given
         if chosen or field_key(name) == "kto_tag":
@@ -210,7 +226,7 @@ class ExampleReader:
         return verdicts.get(word)
 
 
-class _Fields:
+class Fields:
     """The filled fields of a row, and which of them have been taken."""
 
     def __init__(self, row: object, names: dict[str, list[str]]) -> None:
@@ -228,11 +244,14 @@ class _Fields:
 
     def find(self, use: str) -> str | None:
         """The row's own name of the field for this use."""
-        keys = [key for key in self._names[use] if key in self._by_key]
+        keys = [key for key in self._names.get(use, ()) if key in self._by_key]
         # Beside Alpaca's fields a "prompt" is all of them in one, but not beside a "completion".
         if "prompt" in keys and "completion" in self._by_key:
             keys = ["prompt"]
         return self._by_key[keys[0]] if keys else None
+
+    def has_field(self, key: str) -> bool:
+        return key in self._by_key
 
     def has_column(self, use: str) -> bool:
         return not self._keys.isdisjoint(self._names[use])
@@ -256,7 +275,7 @@ def _is_empty(value: object) -> bool:
     return is_missing(value) or value == []
 
 
-def _exchange(fields: _Fields, prompt: str, completion: str) -> list[Message]:
+def exchange(fields: Fields, prompt: str, completion: str) -> list[Message]:
     """As in TRL, only the completion is learned. As in LlamaFactory, so is any history."""
     question, answer = fields.take(prompt), fields.take(completion)
     if (asked := as_messages(question)) and (answered := as_messages(answer)):  # from CSV
@@ -268,7 +287,7 @@ def _exchange(fields: _Fields, prompt: str, completion: str) -> list[Message]:
         return [{"role": role, "content": read_text(value, name)}]
 
     messages = turns(question, prompt, "user")
-    _only_read(messages)
+    only_read(messages)
     for use in "input", "context":  # what an instruction is about
         if (name := fields.find(use)) and name != prompt:
             messages[-1]["content"] += f"\n\n{read_text(fields.take(name), name)}"
@@ -276,6 +295,21 @@ def _exchange(fields: _Fields, prompt: str, completion: str) -> list[Message]:
         at = messages[0]["role"] == "system"
         messages[at:at] = _history(fields.take(name), name)
     return messages + turns(answer, completion, "assistant")
+
+
+def with_system(fields: Fields, messages: list[Message]) -> list[Message]:
+    if system := fields.find("system"):
+        first = {"role": "system", "content": read_text(fields.peek(system), system)}
+        messages = messages if messages[0]["role"] == "system" else [first, *messages]
+        if messages[0]["content"] == first["content"]:
+            fields.take(system)
+    return messages
+
+
+def conversation_example(place: str, fields: Fields, messages: list[Message]) -> Example:
+    tools = fields.find("tools")
+    declared = read_tools(fields.take(tools), tools) if tools else None
+    return Example(place, messages, tools=declared, variables=_variables(fields))
 
 
 def _history(value: object, name: str) -> list[Message]:
@@ -291,13 +325,13 @@ def _history(value: object, name: str) -> list[Message]:
     ]
 
 
-def _only_read(messages: list[Message]) -> None:
+def only_read(messages: list[Message]) -> None:
     for message in messages:
         if message["role"] == "assistant":
             message["weight"] = 0
 
 
-def _variables(fields: _Fields) -> dict[str, Any] | None:
+def _variables(fields: Fields) -> dict[str, Any] | None:
     if not (name := fields.find("chat_template_kwargs")):
         return None
     given = parsed(fields.take(name), name, dict)

@@ -23,9 +23,9 @@ def pairs_together(rows: Floats, head_size: int) -> Floats:
     return rows.reshape(-1, 2, head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
 
 
-def safetensors_file(tensors: Mapping[str, Floats]) -> bytes:
+def safetensors_file(tensors: Mapping[str, Floats], more: Mapping[str, str] | None = None) -> bytes:
     contents = {name: ("F32", values.shape) for name, values in tensors.items()}
-    header = safetensors.header_bytes(contents, {"format": "pt"})
+    header = safetensors.header_bytes(contents, {"format": "pt", **(more or {})})
     return b"".join([header, *(values.astype("<f4").tobytes() for values in tensors.values())])
 
 

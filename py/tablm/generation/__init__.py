@@ -4,6 +4,7 @@ from tablm.engine.adapter import Adapter
 from tablm.engine.report import Logprob
 from tablm.engine.sampling import Sampling
 from tablm.generation.chat import Chat, Reply
+from tablm.generation.classifying import Classification
 from tablm.generation.model import Model
 from tablm.generation.scoring import Score
 from tablm.generation.stream import Completion, Stats, Stream
@@ -12,6 +13,7 @@ from tablm.generation.tools import ToolCall
 __all__ = [
     "Adapter",
     "Chat",
+    "Classification",
     "Completion",
     "Logprob",
     "Model",

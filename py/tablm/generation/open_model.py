@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,7 @@ from tablm.arguments import float32s, in_order
 from tablm.engine import Engine
 from tablm.errors import ContextFullError, UsageError, check_range, shown
 from tablm.generation import inspection, stepping
+from tablm.generation.classifying import Classification, classify
 from tablm.generation.points import (
     MOST_NUMBERS,
     Array,
@@ -154,6 +155,18 @@ class OpenModel:
         from tablm.generation.editing import EditedSequence
 
         return EditedSequence(self._points, edits)
+
+    @overload
+    async def classify(self, texts: str) -> Classification: ...  # type: ignore[overload-overlap]
+    @overload
+    async def classify(self, texts: Iterable[Prompt]) -> list[Classification]: ...
+    async def classify(self, texts: Any) -> Any:
+        """The label of a text, or of each of several, by the classifier that is on."""
+        many = [texts] if isinstance(texts, str) else in_order(texts, "a text or a list of texts")
+        prompts = [self._rows(text, 1)[0] for text in many]
+        async with self.alone() as engine:
+            found = await classify(engine, prompts)
+        return found[0] if isinstance(texts, str) else found
 
     async def lens(self, hidden: ArrayLike) -> NDArray[np.float32]:
         """The logits for rows of a layer's activations, through the last norm and the head."""

@@ -33,6 +33,8 @@ async def save(
     kind = str(quantize or "F16").strip().upper() if isinstance(quantize, str | None) else ""
     if kind not in exports.FILE_TYPES or (quantize and ending != "gguf"):
         raise UsageError(f"quantize is for NAME.gguf, and one of {', '.join(exports.FILE_TYPES)}.")
+    if engine.overlay.head:
+        raise UnsupportedError("A classifier is saved as its adapter, in a NAME.zip for PEFT.")
     if engine.overlay.low_ranks:
         if ending != "gguf" or not (origin := engine.origin or engine.borrowed_from):
             raise UnsupportedError(

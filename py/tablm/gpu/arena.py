@@ -65,7 +65,7 @@ class Arena:
         if self._limit and self.bytes_held + size > self._limit:
             raise OutOfMemoryError(f"It needs more than the limit of {self._limit / 1e6:,.0f} MB.")
         size = round_up(max(size, 1), 16)
-        storage = Storage(size, self.replayer.allocate(size), lasting=True)
+        storage = Storage(size, self.replayer.allocate(size), lasting=True, arena=self)
         self._storages.add(storage)
         return storage
 

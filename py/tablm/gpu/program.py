@@ -129,7 +129,8 @@ def _check_written(first_user: Dispatch, storage: Storage) -> None:
         view = next(view for view in first_user.inputs() if view.storage is storage)
         raise UsageError(
             f"{view} is read but has no values. If it is a weight, make its layer in __init__, "
-            "and keep that in an attribute of the network, or in a list, tuple or dict there."
+            "and keep that in an attribute of the network, or in a list, tuple or dict there. "
+            "Under `tablm.jit`, first give its module to `tablm.trainable`."
         )
 
 

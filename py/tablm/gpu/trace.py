@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from tablm.errors import OutOfMemoryError, UsageError
+from tablm.errors import OutOfMemoryError, UsageError, name_users_line
 from tablm.gpu.arena import Arena
 from tablm.gpu.view import View, ceil_div
 
@@ -89,13 +89,22 @@ class Trace:
         self._open.append(self)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, frames: Any) -> None:
         self._open.pop()
+        if isinstance(error, UsageError):
+            name_users_line(error, frames)
+
+    @classmethod
+    def is_open(cls) -> bool:
+        return bool(cls._open)
 
     @classmethod
     def current(cls) -> "Trace":
         if not cls._open:
-            raise UsageError("Ops record their work: call them inside `with gpu.Trace(arena):`.")
+            raise UsageError(
+                "Ops record their work: call them in a function under `tablm.jit`, or inside "
+                "`with gpu.Trace(arena):`."
+            )
         return cls._open[-1]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from tablm.browser import JsValue
 from tablm.gpu.layout import layout
@@ -27,6 +27,7 @@ class Storage:
     space: str = "storage"  # or "workgroup" or "private", for a value that stays in one dispatch
     hands: int = 1  # each row's quads are dealt out like cards, and stored one hand after another
     grows: bool = False  # it is bound whole, so kernels know nothing of its size: see `Arena.grow`
+    arena: Any = None  # that allocated it
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ from tablm import browser, models
 from tablm.engine.adapter import Adapter
 from tablm.errors import FormatError, UnsupportedError, UsageError
 from tablm.formats import adapter_files, gguf, json_files, safetensors
-from tablm.formats.adapter_files import PEFT_CONFIG, PEFT_WEIGHTS, Pairs
+from tablm.formats.adapter_files import PEFT_CONFIG, PEFT_WEIGHTS, Head, Pairs
 from tablm.formats.floats import FLOAT_TYPES, Floats, decode_floats
 from tablm.generation import Model
 from tablm.models.transformer import Transformer
@@ -34,7 +34,7 @@ async def read_adapter(model: Model, source: object, token: str | None = None) -
         raise UnsupportedError(f"No other program makes adapters for a model like {model.name}.")
     files = locate_adapter(source, token, PEFT_CONFIG)
     try:
-        pairs, interleaved = await _read(files, network)
+        pairs, interleaved, head = await _read(files, network)
     finally:
         await files.pause()
     for cause in filter(None, map(network.refusal_to_adapt, pairs)):
@@ -44,11 +44,11 @@ async def read_adapter(model: Model, source: object, token: str | None = None) -
     rank = max((len(pair.a) for pair in pairs.values()), default=0)
     if not rank:
         raise FormatError(f"{files.main} changes nothing that {model.name} uses.")
-    return Adapter(files.main, network, pairs, rank, interleaved=interleaved)
+    return Adapter(files.main, network, pairs, rank, interleaved=interleaved, head=head)
 
 
-async def _read(files: ModelFiles, network: Transformer) -> tuple[Pairs, bool]:
-    """The pairs, and whether RoPE's are neighbours in them."""
+async def _read(files: ModelFiles, network: Transformer) -> tuple[Pairs, bool, Head | None]:
+    """The pairs, whether RoPE's are neighbours in them, and any classifier's head."""
     file, architecture = await files.open(files.main), network.architecture
     start = await file.read(0, min(4, file.size))
     if start == b"PK\x03\x04":
@@ -60,12 +60,13 @@ async def _read(files: ModelFiles, network: Transformer) -> tuple[Pairs, bool]:
         if (made_for := header.metadata.get("general.architecture")) != architecture:
             raise UsageError(f"{file.name} adapts a {made_for!s:.40}, not a {architecture}.")
         pairs = adapter_files.from_gguf(header.metadata, await _tensors(file, header), file.name)
-        return pairs, network.gguf_interleaves
+        return pairs, network.gguf_interleaves, None
     settings, weights = await files.open(PEFT_CONFIG), await files.open(PEFT_WEIGHTS)
     text = await json_files.read_text(settings.read, settings.size, PEFT_CONFIG, LARGEST_CONFIG)
     header = await safetensors.read_header(weights.read, weights.size, PEFT_WEIGHTS)
     config, tensors = json_files.parse_object(text, PEFT_CONFIG), await _tensors(weights, header)
-    return adapter_files.from_peft(config, tensors, network.spellings(), file.name), False
+    head = adapter_files.take_head(tensors, header.metadata, file.name)
+    return adapter_files.from_peft(config, tensors, network.spellings(), file.name), False, head
 
 
 async def _unzipped(file: Source) -> ModelFiles:

@@ -1,6 +1,7 @@
 """What model files are written with: layers, the pass that they run in, and their states."""
 
 from tablm.nn.batch import Batch, Cache
+from tablm.nn.initializers import normal, uniform
 from tablm.nn.layers import (
     BiasedLinear,
     DiskTable,
@@ -43,6 +44,8 @@ __all__ = [
     "Tensor",
     "adapted",
     "expose",
+    "normal",
     "parameter",
     "point",
+    "uniform",
 ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tablm import ops
+from tablm.nn.initializers import Initializer
 from tablm.nn.module import Module, Part, parameter
 from tablm.nn.points import point
 from tablm.ops import Tensor
@@ -23,8 +24,8 @@ _adapted: dict[Module, LowRank] = {}  # only inside `adapted`
 
 
 class Linear(Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        self.weight = parameter(outputs, inputs)
+    def __init__(self, inputs: int, outputs: int, init: Initializer | None = None) -> None:
+        self.weight = parameter(outputs, inputs, init=init)
 
     def __call__(self, x: Tensor) -> Tensor:
         y = ops.matmul(x, self.weight)
@@ -35,8 +36,8 @@ class Linear(Module):
 
 
 class BiasedLinear(Linear):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs)
+    def __init__(self, inputs: int, outputs: int, init: Initializer | None = None) -> None:
+        super().__init__(inputs, outputs, init)
         self.bias = parameter(outputs)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -52,8 +53,8 @@ class DiskTable(Tensor):
 
 
 class Embedding(Module):
-    def __init__(self, vocab_size: int, width: int) -> None:
-        self.weight = parameter(vocab_size, width)
+    def __init__(self, vocab_size: int, width: int, init: Initializer | None = None) -> None:
+        self.weight = parameter(vocab_size, width, init=init)
 
     def __call__(self, tokens: Tensor) -> Tensor:
         if isinstance(self.weight, DiskTable):

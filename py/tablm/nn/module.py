@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from tablm import gpu
 from tablm.errors import UsageError
+from tablm.nn.initializers import Declared, Initializer
 from tablm.ops import Tensor
 
 if TYPE_CHECKING:
     from tablm.nn.layers import Linear
 
 
-def parameter(*shape: int) -> Tensor:
+def parameter(*shape: int, init: Initializer | None = None) -> Tensor:
     """Declares a weight. `Module.bind` puts the real one in its place."""
-    return Tensor.empty(shape)
+    weight = Tensor.empty(shape)
+    return weight if init is None else Declared(**vars(weight), init=init)
 
 
 class Module:

@@ -44,6 +44,8 @@ def _gradient(
 def _apply(expression: str, *operands: Tensor, into: Tensor | None = None) -> Tensor:
     y = into or like(operands[0])
     for operand in operands:
+        if operand.dtype == "U32":
+            raise UsageError(f"{operand} holds ids. For arithmetic, give an array of floats.")
         if operand.rows not in (1, y.rows) or operand.width not in (1, y.width):
             raise UsageError(f"{operand} does not broadcast to {y}.")
     gpu.dispatch_formula(y, expression, operands)
@@ -79,6 +81,10 @@ def relu_squared(x: Tensor) -> Tensor:
     return _function(x, "{0} * max({0}, vec4f())", slope="2.0 * sqrt({1})", slope_from_output=True)
 
 
+def log_sigmoid(x: Tensor) -> Tensor:
+    return _function(x, "min({0}, vec4f()) - log(1.0 + exp(-abs({0})))", slope="sigmoid(-{1})")
+
+
 def softcap(x: Tensor, cap: float) -> Tensor:
     """Squeeze x smoothly into (-cap, cap)."""
     cap = float(cap)
@@ -88,6 +94,8 @@ def softcap(x: Tensor, cap: float) -> Tensor:
 
 def columns(x: Tensor, start: int, count: int) -> Tensor:
     """A part of each row, without a copy."""
+    if not 0 <= start < start + count <= x.width:
+        raise UsageError(f"{x} has no {count} columns from column {start}.")
     part = x.column_range(start, count)
     return part if count == x.width else remember(part, (x,), lambda dy: (Columns(start, dy),))
 

@@ -1,6 +1,7 @@
 """Softmax cross-entropy, fused: the probabilities are never stored."""
 
 from tablm import gpu
+from tablm.ops.embed import check_ids
 from tablm.ops.launch import THREADS, on_software, one_thread_each, team_size
 from tablm.ops.tape import like, remember
 from tablm.ops.tensor import Tensor
@@ -8,6 +9,7 @@ from tablm.ops.tensor import Tensor
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     """[rows, 1]: minus the log of the probability that each row gives its target."""
+    check_ids(targets, logits.width, logits)
     losses, log_sums = Tensor.empty((logits.rows, 1)), Tensor.empty((logits.rows, 1))
     gpu.dispatch(
         "loss/cross_entropy",

@@ -23,7 +23,7 @@ def judge(
         gpu.dispatch(
             "optimizer/squares",
             (SUM_GROUPS, 1, 1),
-            reads={"gradients": pool, "state": state},
+            reads={"gradients": pool},
             writes={"sums": sums.column_range(index * SUM_GROUPS * 4, SUM_GROUPS * 4)},
             groups=SUM_GROUPS,
             threads=threads,

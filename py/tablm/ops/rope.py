@@ -9,6 +9,7 @@ import numpy as np
 
 from tablm import gpu
 from tablm.errors import UnsupportedError, UsageError
+from tablm.ops.embed import check_ids
 from tablm.ops.launch import THREADS, one_thread_each
 from tablm.ops.tape import activation, like, remember
 from tablm.ops.tensor import Tensor
@@ -45,6 +46,7 @@ def rope(x: Tensor, positions: Tensor, rotation: Rotation) -> Tensor:
     """Rotate each head of x, which is [rows, heads, size], by its row's position."""
     if x.shape[-1] < rotation.size:
         raise UsageError(f"The heads of {x} are shorter than their rotation of {rotation.size}.")
+    check_ids(positions, 2**32, x)
     y = _rotate(x, positions, rotation, activation(x.shape), backwards=False)
     return remember(
         y, (x,), lambda dy: (_rotate(dy, positions, rotation, like(x), backwards=True),)

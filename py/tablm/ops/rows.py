@@ -19,8 +19,14 @@ def softmax(x: Tensor) -> Tensor:
     return remember(y, (x,), lambda dy: (_along("spread", size, y, dy=dy),))
 
 
-def _along(op: str, size: int, x: Tensor, **others: Tensor) -> Tensor:
-    y = like(x)
+def log_softmax(x: Tensor) -> Tensor:
+    """Over the last axis."""
+    y = _along("log_softmax", size := x.shape[-1], x, into=Tensor.empty(x.shape))
+    return remember(y, (x,), lambda dy: (_along("log_spread", size, y, into=like(x), dy=dy),))
+
+
+def _along(op: str, size: int, x: Tensor, into: Tensor | None = None, **others: Tensor) -> Tensor:
+    y = into or like(x)
     gpu.dispatch(
         "norm/rows",
         (x.width // size, x.rows, 1),

@@ -1,7 +1,7 @@
 """Where each op leaves its backward pass, for `autograd` to record later."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -39,19 +39,18 @@ class Tape(gpu.Trace):
 
     mixed: bool = False
     entries: list[Entry] = field(default_factory=list)
+    is_training: bool = False  # while `value_and_grad` records
+    seed: Tensor | None = None  # two whole numbers, which differ from one run to the next
 
     def __post_init__(self) -> None:
         self.exact = not self.mixed
-        self._writers: defaultdict[gpu.Storage, list[int]] = defaultdict(list)
-        self._indexed = 0
 
-    def writers(self) -> dict[gpu.Storage, list[int]]:
-        """The places of the dispatches that have written to each storage so far."""
-        for place in range(self._indexed, len(self.dispatches)):
-            for view in self.dispatches[place].outputs():
-                self._writers[view.storage].append(place)
-        self._indexed = len(self.dispatches)
-        return self._writers
+    @contextlib.contextmanager
+    def precision(self, name: str) -> Iterator[None]:
+        """One of "f32", "mixed", and "products", in which only their operands are rounded."""
+        before, self.mixed, self.exact = (self.mixed, self.exact), name == "mixed", name == "f32"
+        yield
+        self.mixed, self.exact = before
 
 
 def remember(output: Tensor, inputs: Sequence[Tensor | None], backward: Backward) -> Tensor:

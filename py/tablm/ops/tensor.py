@@ -1,15 +1,16 @@
 """The values that pass between ops."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tablm import gpu
 from tablm.errors import UsageError
+from tablm.gpu.arena import NUMPY_TYPES
 
 
 class Tensor(gpu.View):
@@ -58,6 +59,44 @@ class Tensor(gpu.View):
         from tablm.ops.elementwise import columns
 
         return columns(self, start, count)
+
+    def reshape(self, *shape: int) -> "Tensor":
+        from tablm.ops.shapes import reshape
+
+        return reshape(self, shape)
+
+    def detach(self) -> "Tensor":
+        """The same numbers, through which no gradient flows."""
+        from tablm.ops.shapes import detach
+
+        return detach(self)
+
+    def assign(self, value: "Tensor | ArrayLike") -> None:
+        """Overwrite a weight: with a tensor each time a recording runs, or with an array now."""
+        from tablm.ops.shapes import assign
+
+        if isinstance(value, Tensor):
+            return assign(self, value)
+        if gpu.Trace.is_open():
+            raise UsageError("Inside a recorded function, assign a tensor. Make it an argument.")
+        arena, array = self._arena(), np.asarray(value, np.float32)
+        if array.shape != self.shape or self.dtype != "F32":
+            raise UsageError(f"An array of {list(array.shape)} cannot be assigned to {self}.")
+        return arena.write(self, array)
+
+    def numpy(self) -> Awaitable[NDArray[Any]]:
+        """The values of a weight, after the work that is queued so far."""
+        return self._arena().read(self)
+
+    def _arena(self) -> gpu.Arena:
+        arena: gpu.Arena | None = self.storage.arena
+        if not arena or self.dtype not in NUMPY_TYPES:
+            raise UsageError(
+                f"{self} has no values that Python can reach. Return it from a function under "
+                "`tablm.jit`; or, for a weight, use `tablm.trainable` or `model.weight`."
+            )
+        arena.check()
+        return arena
 
     def sum(self, axis: int | None = None) -> "Tensor":
         from tablm.ops.arithmetic import total

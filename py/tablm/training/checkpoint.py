@@ -17,7 +17,7 @@ from tablm.formats.stamp import check_stamp, stamp
 from tablm.loading import weights
 from tablm.ops import Tensor
 from tablm.storage.sources import Source
-from tablm.training.history import Evaluation, History, Sample, Step
+from tablm.training.history import Accuracy, Evaluation, History, Sample, Step
 from tablm.training.schedule import Schedule
 from tablm.training.settings import Settings
 
@@ -38,6 +38,7 @@ class Snapshot(Generic[S]):
     blobs: list[JsValue] = field(default_factory=list)  # these are kept beside the checkpoints
     variants: dict[str, str] = field(default_factory=dict)  # a job with none has the portable one
     task: str = "pretrain"  # or "finetune": the call that resumes it
+    loss: str | None = None  # the name of the user's own function, which cannot be stored
 
 
 class _Checksum:
@@ -73,6 +74,7 @@ async def write(
         "samples": history.samples,
         "data": snapshot.data,
         "variants": snapshot.variants,
+        "loss": snapshot.loss,
     }
     summary = {
         "sequence": sequence,
@@ -157,9 +159,10 @@ class Checkpoint:
     async def _snapshot(self, defaults: S) -> Snapshot[S]:
         record = json.loads(await self._bytes("record"))
         record["config"].pop("optimizer", None)  # some files name the one that there is
+        kind = Evaluation if record["config"].get("method", "sft") == "sft" else Accuracy
         history = History(
             await self._bytes("history"),
-            map(Evaluation._make, record["evaluations"]),
+            map(kind._make, record["evaluations"]),
             map(Sample._make, record["samples"]),
         )
         config, tokenizer = defaults.changed(record["config"]), await self._bytes("tokenizer")
@@ -170,6 +173,7 @@ class Checkpoint:
             tokenizer.decode(),
             record["data"],
             variants=record.get("variants", {}),
+            loss=record.get("loss"),
         )
 
     async def restore(self, tensors: Mapping[str, Tensor], arena: gpu.Arena) -> None:

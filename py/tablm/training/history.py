@@ -24,6 +24,14 @@ class Evaluation(NamedTuple):
     bits_per_byte: float  # comparable between tokenizers
 
 
+class Accuracy(NamedTuple):
+    """In place of an `Evaluation`, for a classifier or for preferences."""
+
+    step: int
+    loss: float  # for each example
+    accuracy: float  # the share with the right label, or in which the chosen reply gained more
+
+
 class Sample(NamedTuple):
     step: int
     text: str
@@ -38,7 +46,7 @@ class History:
     def __init__(
         self,
         table: bytes = b"",
-        evaluations: Iterable[Evaluation] = (),
+        evaluations: Iterable[Evaluation | Accuracy] = (),
         samples: Iterable[Sample] = (),
     ) -> None:
         self.table = bytearray(table)

@@ -20,6 +20,7 @@ from tablm.training.history import History
 from tablm.training.pretrainer import Pretrainer
 from tablm.training.run import Run
 from tablm.training.store import RunStore
+from tablm.training.trainer import Loss
 
 LEAST_STEPS = 8000
 
@@ -32,7 +33,8 @@ class PretrainingRun(Run):
     data: Dataset
 
     async def _reserve(self) -> Pretrainer:
-        return await _reserve(self.config, self._trainer.arena.variants, self._trainer.weights)
+        old = self._trainer
+        return await _reserve(self.config, old.arena.variants, old.weights, old.own_loss)
 
     def _make_model(self, arena: gpu.Arena) -> Model:
         network = self._trainer.network
@@ -57,6 +59,7 @@ async def pretrain(
     preset: str | None = None,
     name: str | None = None,
     start_from: object = None,
+    loss: Loss | None = None,
     **settings: Any,
 ) -> PretrainingRun:
     """A run that is ready to `train`. If one of this `name` is saved, it goes on from there.
@@ -65,10 +68,12 @@ async def pretrain(
     preset      "tiny" (the default), "small", "tabgpt" or "llama"
     name        saves the run in browser storage. Without one, it lasts as long as the page
     start_from  a URL or File of saved weights, tablm's or TabGPT's, in place of random ones
+    loss        in place of `ops.cross_entropy`: a function of the logits and the targets
     settings    any field of `tablm.training.Config`, such as seed=1, layers=6 or batch=8
     """
     if data is not None and not isinstance(data, Dataset):
         raise UsageError(f"data must come from `await tablm.dataset(...)`, not {data!r:.60}.")
+    resuming.check_loss(loss)
     config = preset_config(preset or "tiny")
     config.check_names(settings)  # now, so that a typo does not close a run of this name
     # The model in `start_from` took the place of the preset's.
@@ -76,13 +81,15 @@ async def pretrain(
     return await resuming.start_or_resume(
         name,
         PretrainingRun.task,
-        lambda store: _start(data, config.changed(settings), settings, start_from, store),
-        lambda saved, store: _resume(saved, data, asked, settings, store),
+        lambda store: _start(data, config.changed(settings), settings, start_from, loss, store),
+        lambda saved, store: _resume(saved, data, asked, settings, loss, store),
     )
 
 
-async def _reserve(config: Config, variants: dict[str, str], stored: Collection[str]) -> Pretrainer:
-    return await fit.reserve(config, variants, partial(Pretrainer, stored=stored))
+async def _reserve(
+    config: Config, variants: dict[str, str], stored: Collection[str], loss: Loss | None
+) -> Pretrainer:
+    return await fit.reserve(config, variants, partial(Pretrainer, stored=stored, loss=loss))
 
 
 async def _start(
@@ -90,6 +97,7 @@ async def _start(
     config: Config,
     settings: dict[str, Any],
     start_from: object,
+    loss: Loss | None,
     store: RunStore | None,
 ) -> PretrainingRun:
     if data is None:
@@ -119,7 +127,7 @@ async def _start(
         or max(data.estimated_tokens, LEAST_STEPS * config.step_tokens),
     )
     variants = await tuning.variants_for(await gpu.device())
-    trainer = await _reserve(config, variants, model.tensors if model else ())
+    trainer = await _reserve(config, variants, model.tensors if model else (), loss)
     await trainer.compile()
     if model:
         await weights.fill(trainer.network.parameters(), model.tensors, model.file, trainer.arena)
@@ -133,9 +141,11 @@ async def _resume(
     data: Dataset | None,
     preset: Config | None,
     settings: dict[str, Any],
+    loss: Loss | None,
     store: RunStore,
 ) -> PretrainingRun:
     snapshot = await saved.snapshot(Config())
+    resuming.check_loss(loss, snapshot, store.name)
     config = resuming.reconciled(snapshot.config, preset, settings, store.name)
     if data is None:
         data = await reopen(snapshot.data, await store.blobs(), snapshot.tokenizer_json)
@@ -145,7 +155,8 @@ async def _resume(
             "another tokenizer. Leave out `data` to go on with its own, or choose a new name."
         )
     stored = [name.removeprefix("weights/") for name in saved.header.tensors if "/" in name]
-    trainer = await _reserve(config, await resuming.variants(snapshot.variants, store.name), stored)
+    variants = await resuming.variants(snapshot.variants, store.name)
+    trainer = await _reserve(config, variants, stored, loss)
     await trainer.compile()
     await saved.restore(trainer.optimizer.lasting(), trainer.arena)
     finish_from = resuming.finish_from(snapshot, config)

@@ -51,6 +51,19 @@ def missing_data(store: RunStore | None, needed: str) -> UsageError:
     return UsageError(f"{unsaved}A new run needs {needed}.")
 
 
+def check_loss(loss: object, saved: Snapshot[Any] | None = None, name: str = "") -> None:
+    """A function cannot be stored, so a run that has its own must be given it again."""
+    if loss is not None and not callable(loss):
+        raise UsageError(f"loss must be a function of two tensors, not {loss!r:.60}.")
+    if saved and saved.loss and not loss:
+        raise UsageError(
+            f"The run {name!r} has a loss of its own. Go on with it from Python, with "
+            f"loss={saved.loss}."
+        )
+    if saved and loss and not saved.loss:
+        raise UsageError(f"The run {name!r} began without loss=. Leave it out, or change the name.")
+
+
 def finish_from(snapshot: Snapshot[S], config: S) -> int | None:
     """A new `total_tokens` undoes `finish_now`."""
     return snapshot.finish_from if config.total_tokens == snapshot.config.total_tokens else None

@@ -16,7 +16,7 @@ from tablm.errors import DivergedError, Error, GPUError, StorageError, UsageErro
 from tablm.generation import Model
 from tablm.text import Tokenizer
 from tablm.training.checkpoint import Snapshot
-from tablm.training.history import Evaluation, History, Sample, Step
+from tablm.training.history import Accuracy, Evaluation, History, Sample, Step
 from tablm.training.schedule import Schedule
 from tablm.training.store import RunStore, in_memory
 from tablm.training.trainer import Batch, Outcome, Trainer
@@ -133,7 +133,7 @@ class Run(ABC):
         if early.end < self._schedule.end:
             self._schedule = early
 
-    async def evaluate(self) -> Evaluation:
+    async def evaluate(self) -> Evaluation | Accuracy:
         """The loss on the held-out set, which is the same every time."""
         async with self._lock:
             await self._recover()
@@ -231,7 +231,7 @@ class Run(ABC):
         if not self._in_flight:
             self._last_outcome_at = time.perf_counter()
         rate = self._schedule.rate((self.step + 1) * config.step_tokens)
-        self._in_flight.append(self._trainer.queue_step(batches, rate))
+        self._in_flight.append(self._trainer.queue_step(batches, rate, first))
         if self._model:
             self._model.engine.cache.forget()
 
@@ -255,7 +255,7 @@ class Run(ABC):
             )
         )
 
-    async def _evaluate(self) -> Evaluation:
+    async def _evaluate(self) -> Evaluation | Accuracy:
         rows = await self.data.held_out(self.config.eval_rows, self.config.context)
         if not len(rows):
             raise UsageError("This run holds nothing out. Give it more examples, or more held_out.")
@@ -264,9 +264,13 @@ class Run(ABC):
             self.evaluations.append(evaluation)
         return evaluation
 
-    async def _loss_on(self, rows: Batch) -> Evaluation:
-        total, (tokens, size) = await self._trainer.total_loss(rows), self.data.count_targets(rows)
-        return Evaluation(self.step, total / tokens, total / math.log(2) / max(1, size))
+    async def _loss_on(self, rows: Batch) -> Evaluation | Accuracy:
+        means = await self._trainer.means(rows)
+        if "accuracy" in means:
+            return Accuracy(self.step, **means)
+        tokens, size = self.data.count_targets(rows)
+        bits = means["loss"] * tokens / math.log(2)
+        return Evaluation(self.step, means["loss"], bits / max(1, size))
 
     async def _sample(self) -> None:
         text = await self._sample_text()
@@ -275,6 +279,7 @@ class Run(ABC):
     async def _snapshot(self) -> Snapshot[Any]:
         while self._in_flight:
             await self._collect()
+        own = self._trainer.own_loss
         return Snapshot(
             self.config,
             self._history,
@@ -283,6 +288,7 @@ class Run(ABC):
             *self.data.describe(),
             variants=self._trainer.arena.variants,
             task=self.task,
+            loss=getattr(own, "__name__", type(own).__name__) if own else None,
         )
 
     async def _checkpoint(self, store: RunStore) -> None:

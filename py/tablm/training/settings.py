@@ -31,6 +31,14 @@ NUMBERS = {
 }
 
 
+def checked_betas(betas: object) -> tuple[float, float]:
+    if not isinstance(betas, tuple | list) or len(betas) != 2:
+        raise UsageError(f"betas must be two numbers, not {betas!r:.40}.")
+    for beta in betas:
+        check_range("betas", beta, 0, 0.99999)
+    return float(betas[0]), float(betas[1])
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """docs/training.md describes each field."""
@@ -76,11 +84,7 @@ class Settings:
         for name, (low, high) in self._own(NUMBERS):
             check_range(name, getattr(self, name), low, high)
             object.__setattr__(self, name, float(getattr(self, name)))
-        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
-            raise UsageError(f"betas must be two numbers, not {self.betas!r:.40}.")
-        for beta in self.betas:
-            check_range("betas", beta, 0, 0.99999)
-        object.__setattr__(self, "betas", tuple(map(float, self.betas)))
+        object.__setattr__(self, "betas", checked_betas(self.betas))
         if not isinstance(self.sample_prompt, str):
             raise UsageError(f"sample_prompt must be some text, not {self.sample_prompt!r:.40}.")
 

@@ -2,106 +2,135 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tablm import fusion, gpu, nn, ops
+from tablm.errors import UsageError
 from tablm.ops import Tensor
 from tablm.ops.tape import Tape
-from tablm.training.optimizer import Optimizer, Verdict
+from tablm.training.gradients import value_and_grad
+from tablm.training.optimizer import AdamW, Verdict
 from tablm.training.settings import Settings
+from tablm.training.weights import Weights
 
 Batch = NDArray[np.uint32]  # its first axis is its rows
 Outcome = Callable[[], Awaitable[tuple[float, Verdict]]]
+Loss = Callable[[Tensor, Tensor], Tensor]  # gives [rows, 1]
 
 
 class Trainer(ABC):
     """Making one allocates all that training will need, so a misfit shows before any work."""
 
     network: nn.Network
+    recomputes: ClassVar[bool] = False
 
-    def __init__(self, config: Settings, arena: gpu.Arena, declared: Mapping[str, Tensor]) -> None:
-        self.config, self.arena = config, arena
-        self.optimizer = Optimizer(arena, declared, config)
-        self.weights = self.optimizer.tensors("weights")
-        rows = config.batch * config.context
+    def __init__(self, config: Settings, weights: Weights, own_loss: Loss | None) -> None:
+        self.config, self.weights, self.own_loss = config, weights, own_loss
+        self.arena = arena = weights.arena
+        self.optimizer = AdamW(
+            weights,
+            config.learning_rate,
+            betas=config.betas,
+            eps=config.adam_eps,
+            weight_decay=config.weight_decay,
+            clip=config.clip,
+        )
+        self.rows = rows = config.batch * config.context
         self._targets = Tensor.zeros(arena, (rows,), "U32")
+        self._shares = Tensor.zeros(arena, (rows, 1))  # of each token in the step's loss
+        self._measures = {"loss": Tensor.zeros(arena, (rows, 1))}
         self._adding = Tensor.zeros(arena, (1,))  # whether the gradients hold earlier batches
-        self._losses = Tensor.zeros(arena, (rows, 1))
+        self._seed = Tensor.zeros(arena, (2,), "U32")
         self._plans: dict[str, list[gpu.Dispatch]] = {}
         self.programs: dict[str, gpu.Program] = {}
 
     @abstractmethod
-    def _tape(self) -> Tape: ...
-
-    @abstractmethod
-    def _record_losses(self, tape: Tape) -> None: ...
-
-    @abstractmethod
-    def _record_gradients(self, tape: Tape) -> None: ...
+    def _losses(self, loss: Loss) -> Tensor:
+        """Record the network, and `loss` on what it gives."""
 
     @abstractmethod
     def _counted(self, batch: Batch) -> NDArray[np.bool_]:
         """For each token, whether its loss counts."""
 
     @abstractmethod
-    def _write(self, batch: Batch, step_count: int) -> None:
-        """Upload a batch of a step in which this many tokens count."""
+    def _write(self, batch: Batch) -> None: ...
+
+    def _usual_loss(self, logits: Tensor, targets: Tensor, /) -> Tensor:
+        return ops.cross_entropy(logits, targets)
+
+    def _checked_loss(self, first: Tensor, second: Tensor) -> Tensor:
+        losses = (self.own_loss or self._usual_loss)(first, second)
+        if not isinstance(losses, Tensor) or losses.shape != (first.rows, 1):
+            raise UsageError(
+                f"loss= must give a tensor of [{first.rows}, 1], with a number for each row of "
+                f"{first}; not {losses!r:.60}."
+            )
+        return losses
+
+    def _measured(self, name: str, values: Tensor) -> Tensor:
+        self._measures[name].assign(values)
+        return values
+
+    def _record_gradients(self) -> None:
+        def mean_loss() -> Tensor:
+            return (self._measured("loss", self._losses(self._checked_loss)) * self._shares).sum()
+
+        _, gradients = value_and_grad(mean_loss, self.weights, recompute=self.recomputes)()
+        self.optimizer.store(gradients, self._adding if self.config.accumulation > 1 else None)
 
     def _plan_all(self) -> None:
-        records: dict[str, Callable[[Tape], None]] = {
-            "gradients": self._record_gradients,
-            "losses": self._record_losses,
-            "update": lambda _: self.optimizer.record_update(),
-        }
-        for name, record in records.items():
-            with self._tape() as tape:
-                record(tape)
-            self._plans[name] = fusion.plan(tape)
+        self._plan("gradients", self._record_gradients)
+        self._plan("losses", lambda: self._measured("loss", self._losses(self._usual_loss)))
+        self._plan("update", self.optimizer.apply)
 
-    def _store(self, gradients: Iterable[tuple[str, Tensor]]) -> None:
-        slots = self.optimizer.tensors("gradients")
-        for name, gradient in gradients:
-            slot = slots[name]
-            if self.config.accumulation == 1:
-                ops.formula("{0}", gradient, into=slot)
-            else:  # the first batch overwrites, so nothing has to be cleared
-                addition = "{0} + select(vec4f(), {1}, {2} != vec4f())"
-                ops.formula(addition, gradient, slot, self._adding, into=slot)
+    def _plan(self, name: str, record: Callable[[], object]) -> None:
+        with Tape(self.arena, seed=self._seed) as tape, tape.precision(self.weights.precision):
+            record()
+        self._plans[name] = fusion.plan(tape)
 
     async def compile(self) -> None:
         links = (gpu.Program.link(plan, self.arena) for plan in self._plans.values())
         self.programs = dict(zip(self._plans, await asyncio.gather(*links), strict=True))
 
-    def queue_step(self, batches: Sequence[Batch], rate: float) -> Outcome:
-        """Submit a whole step. It never waits, so a cancel cannot leave half of one."""
-        counted, reads = np.concatenate(list(map(self._counted, batches))), []
+    def queue_step(self, batches: Sequence[Batch], rate: float, first: int) -> Outcome:
+        """Submit a whole step. It never waits, so a cancel cannot leave half of one.
+
+        `first` is the number of its first batch in the run, which decides the dropout.
+        """
+        counted, reads = np.array(list(map(self._counted, batches))), []
+        shares = (counted / counted.sum()).astype(np.float32)
         for index, batch in enumerate(batches):
             self.arena.write(self._adding, np.array([index], np.float32))
-            reads.append(self._run("gradients", batch, int(counted.sum())))
-        self.optimizer.set_rate(rate)
+            self.arena.write(self._seed, np.array([self.config.seed % 2**32, first + index], "u4"))
+            self.arena.write(self._shares, shares[index])
+            self._run("gradients", batch)
+            reads.append(self.arena.read(self._measures["loss"]))
+        self.optimizer.learning_rate = rate
         self.programs["update"].run()
         state = self.arena.read(self.optimizer.state)
 
         async def outcome() -> tuple[float, Verdict]:
-            losses = np.concatenate([await read for read in reads])[counted]
+            losses = np.concatenate([await read for read in reads])[counted.ravel()]
             return float(losses.mean(dtype=np.float64)), self.optimizer.verdict(await state)
 
         return outcome
 
-    async def total_loss(self, rows: Batch) -> float:
-        """The sum over every token that counts, in any number of rows."""
-        total, size = 0.0, self.config.batch
+    async def means(self, rows: Batch) -> dict[str, float]:
+        """Of each measure, over every token that counts, in any number of rows."""
+        totals, count, size = dict.fromkeys(self._measures, 0.0), 0, self.config.batch
         for start in range(0, len(rows), size):
             counted = self._counted(part := rows[start : start + size])
-            losses = await self._run("losses", np.resize(part, (size, *rows.shape[1:])), 1)
-            total += float(losses[: len(counted)][counted].sum(dtype=np.float64))
-        return total
+            self._run("losses", np.resize(part, (size, *rows.shape[1:])))
+            for name, read in [(name, self.arena.read(x)) for name, x in self._measures.items()]:
+                totals[name] += float((await read)[: len(counted)][counted].sum(dtype=np.float64))
+            count += int(counted.sum())
+        return {name: total / count for name, total in totals.items()}
 
-    def _run(self, program: str, batch: Batch, step_count: int) -> Awaitable[NDArray[Any]]:
-        self._write(batch, step_count)
+    def _run(self, program: str, batch: Batch) -> None:
+        self.arena.check()
+        self._write(batch)
         self.programs[program].run()
-        return self.arena.read(self._losses)

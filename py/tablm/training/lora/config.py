@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tablm.arguments import flag
+from tablm.arguments import check_choice, flag
 from tablm.errors import UsageError, check_range
+from tablm.formats.examples import METHODS
 from tablm.training.settings import Settings
 
 ATTENTION = ("attn_q", "attn_k", "attn_v", "attn_output")
@@ -33,6 +34,9 @@ def adapted_layers(names: Collection[str], targets: tuple[str, ...]) -> list[str
 class FinetuneConfig(Settings):
     """docs/finetuning.md describes each field. `finetune` fits some to the examples."""
 
+    method: str = "sft"
+    beta: float = 0.1  # of DPO
+    labels: tuple[str, ...] = ()  # of a classifier; by default, those of its examples
     rank: int = 8
     alpha: float = 16
     targets: tuple[str, ...] = ATTENTION + MLP
@@ -51,6 +55,13 @@ class FinetuneConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_choice("method", self.method, (*METHODS,))
+        check_range("beta", self.beta, 1e-6, 1e3)
+        if not isinstance(self.labels, list | tuple) or (self.labels and self.method != "classify"):
+            raise UsageError(f'labels is a list, for method="classify"; not {self.labels!r:.60}.')
+        object.__setattr__(self, "labels", tuple(map(str, self.labels)))
+        if len({*self.labels}) < len(self.labels):
+            raise UsageError(f"labels has one twice: {self.labels!r:.200}.")
         check_range("rank", self.rank, 1, 256, whole=True)
         check_range("context", self.context, 2, 32768, whole=True)
         check_range("alpha", self.alpha, 1e-3, 1e6)
@@ -62,5 +73,5 @@ class FinetuneConfig(Settings):
         chosen = {layer for name in given for layer in TARGETS[name]}
         object.__setattr__(self, "targets", tuple(n for n in ATTENTION + MLP if n in chosen))
         object.__setattr__(self, "rank", int(self.rank))
-        for name in "alpha", "held_out":
+        for name in "alpha", "beta", "held_out":
             object.__setattr__(self, name, float(getattr(self, name)))

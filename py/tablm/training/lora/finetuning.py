@@ -26,10 +26,14 @@ from tablm.training.lora.packing import (
 )
 from tablm.training.lora.run import FinetuningRun, reserve
 from tablm.training.lora.saved_examples import saved_examples
+from tablm.training.lora.trainer import HEAD
 from tablm.training.store import RunStore
+from tablm.training.trainer import Loss
 
 SHORTEST_CONTEXT, LONGEST_CONTEXT = 256, 2048  # unless one is given
 EPOCHS, LEAST_STEPS, WARMUP_SHARE = 3, 60, 0.05
+MOST_LABELS = 1000
+PREFERENCE_RATE = 5e-5
 STEP_ROWS_PER_EVALUATED_ROW = 3  # so that evaluations stay a small part of a run
 
 
@@ -43,6 +47,7 @@ async def finetune(
     encoding: str | None = None,
     validation: object = None,
     start_from: object = None,
+    loss: Loss | None = None,
     **settings: Any,
 ) -> FinetuningRun:
     """A run that is ready to `train` a LoRA adapter. A saved one of this `name` goes on.
@@ -54,12 +59,17 @@ async def finetune(
     encoding    of the file, such as "cp1250"; by default it is detected
     validation  more examples, read in the same way, to evaluate on in place of a held-out share
     start_from  an `Adapter` to go on from, or whatever `load_adapter` reads
-    settings    any field of `tablm.training.FinetuneConfig`, such as rank=16 or targets="attention"
+    loss        a function of two tensors in place of the method's own: see docs/finetuning.md
+    settings    any field of `tablm.training.FinetuneConfig`, such as rank=16 or method="dpo"
     """
     _check_base(model)
     if epochs is not None:
         check_range("epochs", epochs, 0.001, 1e6)
-    FinetuneConfig().changed(settings)  # now, so that a typo does not close a run of this name
+    resuming.check_loss(loss)
+    if isinstance(examples, Examples):
+        settings.setdefault("method", examples.method)
+    # Now, so that a typo does not close a run of this name.
+    method = FinetuneConfig().changed(settings).method
     if validation is not None and settings.get("held_out"):
         raise UsageError("validation= takes the place of held_out=. Give one of them.")
     if (columns or encoding) and examples is None and validation is None:
@@ -68,7 +78,9 @@ async def finetune(
     async def read(source: object) -> Examples | None:
         if source is None:
             return None
-        return await lessons.examples(model, source, columns=columns, encoding=encoding)
+        return await lessons.examples(
+            model, source, columns=columns, encoding=encoding, method=method
+        )
 
     given, held = await read(examples), await read(validation)
 
@@ -79,10 +91,10 @@ async def finetune(
             adapter = start_from
         else:
             adapter = await read_adapter(model, start_from)
-        return await _start(model, given, held, adapter, settings, epochs, store)
+        return await _start(model, given, held, adapter, settings, epochs, loss, store)
 
     async def resume(saved: Checkpoint, store: RunStore) -> FinetuningRun:
-        return await _resume(model, given, held, settings, epochs, saved, store)
+        return await _resume(model, given, held, settings, epochs, loss, saved, store)
 
     return await resuming.start_or_resume(name, FinetuningRun.task, start, resume)
 
@@ -131,10 +143,18 @@ def _shaped_like(adapter: Adapter) -> dict[str, Any]:
     return {"rank": adapter.rank, "targets": [kind for kind in ATTENTION + MLP if kind in kinds]}
 
 
+def _suited_to(examples: Examples, adapter: Adapter | None) -> dict[str, Any]:
+    if examples.method == "classify":
+        return {"labels": adapter.head.labels if adapter and adapter.head else [*examples.labels]}
+    return {"learning_rate": PREFERENCE_RATE} if examples.method == "dpo" else {}
+
+
 def _check_holds(config: FinetuneConfig, adapter: Adapter, model: Model) -> None:
     trained = adapted_layers(model.engine.network.linears(), config.targets)
     if lost := sorted(adapter.pairs.keys() - {*trained}):
         raise UsageError(f"{adapter.name} changes {lost[0]}, which is not among the targets.")
+    if adapter.head and adapter.head.labels != config.labels:
+        raise UsageError(f"{adapter.name} is a classifier of {adapter.head.labels!r:.200} alone.")
     if config.rank < adapter.rank:
         raise UsageError(f"{adapter.name} has a rank of {adapter.rank}. Give that rank, or more.")
 
@@ -167,14 +187,22 @@ async def _start(
     adapter: Adapter | None,
     settings: dict[str, Any],
     epochs: float | None,
+    loss: Loss | None,
     store: RunStore | None,
 ) -> FinetuningRun:
     sets = [examples, validation] if validation else [examples]
-    fitting = max(SHORTEST_CONTEXT, *(round_up(each.longest - 1, 64) for each in sets))
-    context = min(fitting, LONGEST_CONTEXT, model.engine.network.trained_context)
+    fitting = max(SHORTEST_CONTEXT, *(round_up(each.size, 64) for s in sets for each in s.lessons))
+    longest = min(LONGEST_CONTEXT, model.engine.network.trained_context)
+    context = min(fitting, longest * len(examples.lessons[0].parts))
     first_pairs = adapter.pairs_for(model.engine.network) if adapter else None
     implied = (_shaped_like(adapter) if adapter else {}) | ({"held_out": 0} if validation else {})
+    implied |= _suited_to(examples, adapter)
     config = FinetuneConfig(context=context).changed(implied | settings)
+    if config.method == "classify" and not 2 <= len(config.labels) <= MOST_LABELS:
+        raise UsageError(
+            f"A classifier has from 2 to {MOST_LABELS:,} labels, and {examples.name} has "
+            f"{len(config.labels):,}: {config.labels!r:.200}. Is it the right column?"
+        )
     if adapter:
         _check_holds(config, adapter, model)
     data = PackedExamples(examples, config, await _identity(model), validation)
@@ -189,9 +217,11 @@ async def _start(
         alpha=settings.get("alpha", 2 * config.rank),
         precision=usual if config.precision == "auto" else config.precision,
     )
-    trainer = await reserve(model, config, model.engine.arena.variants)
+    trainer = await reserve(model, config, model.engine.arena.variants, loss)
     await trainer.compile()
     await trainer.initialize(first_pairs)
+    if adapter and adapter.head:
+        trainer.weights[HEAD].assign(adapter.head.weight)
     return FinetuningRun(model, trainer, data, store, History())
 
 
@@ -201,22 +231,24 @@ async def _resume(
     validation: Examples | None,
     settings: dict[str, Any],
     epochs: float | None,
+    loss: Loss | None,
     saved: Checkpoint,
     store: RunStore,
 ) -> FinetuningRun:
     snapshot, base = await saved.snapshot(FinetuneConfig()), await _identity(model)
-    if snapshot.data.get("version") not in (1, DESCRIPTION_VERSION):
+    if snapshot.data.get("version") not in range(1, DESCRIPTION_VERSION + 1):
         raise UnsupportedError(f"The run {store.name!r} was saved by a later tablm. Update tablm.")
     if base["digest"] != snapshot.data["base"]["digest"]:
         raise UsageError(
             f"The run {store.name!r} adapts {snapshot.data['base']['name']}, and {model.name} has "
             "other weights. Load that model, or choose a new name."
         )
+    resuming.check_loss(loss, snapshot, store.name)
     config = resuming.reconciled(snapshot.config, None, settings, store.name)
     said: list[str] = []
 
     async def as_saved(given: Examples | None, description: dict[str, Any], index: int) -> Examples:
-        found = await saved_examples(model, given, store, description, index)
+        found = await saved_examples(model, given, store, description, index, config.method)
         if not is_described(found, description):
             raise UsageError(
                 f"The run {store.name!r} was {('trained', 'evaluated')[index]} on other examples "
@@ -240,7 +272,8 @@ async def _resume(
     if epochs and not settings.get("total_tokens"):
         config = replace(config, total_tokens=None)
     config = _fitted(config, data, epochs)
-    trainer = await reserve(model, config, await resuming.variants(snapshot.variants, store.name))
+    variants = await resuming.variants(snapshot.variants, store.name)
+    trainer = await reserve(model, config, variants, loss)
     await trainer.compile()
     await saved.restore(trainer.optimizer.lasting(), trainer.arena)
     finish_from = resuming.finish_from(snapshot, config)

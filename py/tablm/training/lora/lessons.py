@@ -4,23 +4,26 @@ import hashlib
 import itertools
 import json
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tablm.arguments import check_choice
 from tablm.engine.cache import shared_start
 from tablm.errors import Error, FormatError, TemplateError, UsageError, check_range
 from tablm.formats.example_files import Table, read_rows
 from tablm.formats.examples import (
+    METHODS,
     Columns,
     Example,
-    ExampleReader,
     Remarks,
     check_columns,
     wanted_names,
 )
+from tablm.formats.judged_examples import READERS
 from tablm.formats.text_encodings import File, check_encoding
 from tablm.generation import Model
 from tablm.storage.remote import open_source
@@ -35,6 +38,20 @@ class Lesson(NamedTuple):
     example: Example
     tokens: NDArray[np.uint32]
     learned: NDArray[np.bool_]  # for each token, whether the loss asks the model to write it
+    rejected: "Lesson | None" = None  # the other half of a preference
+
+    @property
+    def parts(self) -> tuple["Lesson", ...]:
+        return (self, self.rejected) if self.rejected else (self,)
+
+    @property
+    def token_count(self) -> int:
+        return sum(len(part.tokens) for part in self.parts)
+
+    @property
+    def size(self) -> int:
+        """The places that it takes in a row. A last token is only a target, but for a label's."""
+        return self.token_count - len(self.parts) * (self.example.label is None)
 
 
 class Examples:
@@ -45,12 +62,16 @@ class Examples:
         self.tokenizer, self.template = tokenizer, template
         self.warnings: list[str] = []  # of what the data holds and the lessons do not
         self._reading_warnings: list[str] = []  # those that hold for any model
-        self.token_count = sum(len(lesson.tokens) for lesson in lessons)
-        self.learned_count = sum(int(lesson.learned.sum()) for lesson in lessons)
-        self.longest = max(len(lesson.tokens) for lesson in lessons)
+        self.method, parts = lessons[0].example.method, [p for each in lessons for p in each.parts]
+        self.token_count = sum(len(part.tokens) for part in parts)
+        self.learned_count = sum(int(part.learned.sum()) for part in parts)
+        self.longest = max(lesson.token_count for lesson in lessons)
+        labels = Counter(part.example.label for part in parts if part.example.label is not None)
+        self.labels = {label: labels[label] for label in sorted(labels, key=_numbers_by_size)}
         digest = hashlib.sha256()
-        for lesson in lessons:
-            digest.update(lesson.tokens.tobytes() + lesson.learned.tobytes())
+        for part in parts:
+            label = (part.example.label or "").encode()
+            digest.update(part.tokens.tobytes() + part.learned.tobytes() + label)
         self.fingerprint = digest.hexdigest()
 
     def __len__(self) -> int:
@@ -58,12 +79,16 @@ class Examples:
 
     def __repr__(self) -> str:
         tokens = f"{self.learned_count:,} of {self.token_count:,} tokens learned"
+        tokens = f"{len(self.labels):,} labels" if self.labels else tokens
         return f"<Examples {self.name}: {len(self):,}, {tokens}>"
 
-    def preview(self, index: int = 0) -> list[tuple[str, bool]]:
-        """An example as the model sees it: stretches of text, and whether each is learned."""
+    def preview(self, index: int = 0, *, rejected: bool = False) -> list[tuple[str, bool]]:
+        """An example as the model sees it: stretches of text, and whether each is learned.
+
+        Of a preference it is the chosen half, or else the `rejected`.
+        """
         check_range("index", index, -len(self), len(self) - 1, whole=True)
-        _, tokens, learned = self.lessons[index]
+        _, tokens, learned, _ = self.lessons[index].parts[-1 if rejected else 0]
         decoder = self.tokenizer.stream_decoder(special=True)
         marked = zip(tokens.tolist(), learned.tolist(), strict=True)
         return [
@@ -75,25 +100,39 @@ class Examples:
         return "\n".join(json.dumps(lesson.example.as_row()) for lesson in self.lessons).encode()
 
 
+def _numbers_by_size(label: str) -> tuple[int, str]:
+    return len(label) if label.isdigit() else 0, label
+
+
 async def examples(
-    model: Model, source: object, *, columns: Columns | None = None, encoding: str | None = None
+    model: Model,
+    source: object,
+    *,
+    columns: Columns | None = None,
+    encoding: str | None = None,
+    method: str | None = None,
 ) -> Examples:
     """Read examples for `model`: a list, or a URL or File of JSONL, JSON, CSV or Parquet.
 
     columns   the data's own names of fields, such as {"prompt": "review", "completion": "label"}
     encoding  of the file, such as "cp1250"; by default it is detected
+    method    "sft" (the default) for replies to learn, "dpo" for preferences, or "classify"
     """
     check_model(model)
-    check_columns(columns)
+    read_as = source.method if isinstance(source, Examples) else None
+    check_choice("method", method := method or read_as or "sft", (*METHODS,))
+    if read_as not in (None, method):
+        raise UsageError(f"These examples were read for method={read_as!r}, not {method!r}.")
+    check_columns(columns, method)
     check_encoding(encoding)
     if isinstance(source, str) or is_file(source):
-        table = await read_table(await open_source(source), columns, encoding)
-        found = await prepare(model, table, columns)
+        table = await read_table(await open_source(source), columns, encoding, method)
+        found = await prepare(model, table, columns, method)
     elif encoding or (columns and isinstance(source, Examples)):
         option = "encoding" if encoding else "columns"
         raise UsageError(f"These examples have been read already. Leave out {option}=.")
     elif not isinstance(source, Examples):
-        found = await prepare(model, _as_table(source), columns)
+        found = await prepare(model, _as_table(source), columns, method)
     elif source.tokenizer is model.tokenizer and source.template == model.chat_template:
         return source
     else:
@@ -113,23 +152,28 @@ async def read_table(
     file: File,
     columns: Columns | None = None,
     encoding: str | None = None,
+    method: str = "sft",
     *,
     any_size: bool = False,
 ) -> Table:
     table, pacer = Table(file.name), Pacer()
-    async for row in read_rows(file, table, wanted_names(columns), encoding, any_size=any_size):
+    wanted = wanted_names(columns, method)
+    async for row in read_rows(file, table, wanted, encoding, any_size=any_size):
         table.rows.append(row)
         await pacer.pause("reading", 0, 0)
     return table
 
 
-async def prepare(model: Model, table: Table, columns: Columns | None = None) -> Examples:
+async def prepare(
+    model: Model, table: Table, columns: Columns | None = None, method: str = "sft"
+) -> Examples:
     if not table.rows:
         raise FormatError(
             f"{table.name} is empty: there are no examples in it. In CSV, the first line names "
             "the columns."
         )
-    reader, found, pacer = ExampleReader(table.name, columns, table.field_names()), [], Pacer()
+    reader = READERS[method](table.name, columns, table.field_names())
+    found, pacer = [], Pacer()
     for count, (place, row) in enumerate(table.rows):
         if example := reader.read(place, row):
             found.append(example)
@@ -151,20 +195,33 @@ async def _tokenized(model: Model, name: str, found: list[Example], said: list[s
     tokenizer, source, lessons, pacer = model.tokenizer, model.chat_template, [], Pacer()
     masker = Masker(ChatTemplate(source, tokenizer), tokenizer) if source else None
     remarks = Remarks(name)
-    for count, example in enumerate(found):
-        try:
-            if masker and example.messages:
-                masked = masker.mask(example)
-            else:
-                masked = _without_template(example, tokenizer)
-            lessons.append(lesson(example, masked.tokens, masked.spans))
-        except Error as error:
-            raise type(error)(f"In {name}, {example.place}: {error}") from None
+
+    def marked(example: Example) -> Lesson:
+        if example.label is not None:
+            tokens = np.array(tokenizer.encode(example.text, bos=tokenizer.adds_bos), np.uint32)
+            return Lesson(example, tokens, np.zeros(len(tokens), bool))
+        if masker and example.messages:
+            masked = masker.mask(example)
+        else:
+            masked = _without_template(example, tokenizer)
         for remark in masked.remarks:
             remarks.add(remark, example.place)
+        other = example.rejected and marked(
+            example._replace(messages=example.rejected, rejected=None)
+        )
+        return lesson(example, masked.tokens, masked.spans)._replace(rejected=other or None)
+
+    for count, example in enumerate(found):
+        try:
+            lessons.append(marked(example))
+        except Error as error:
+            raise type(error)(f"In {name}, {example.place}: {error}") from None
         await pacer.pause("tokenizing", count, len(found))
     made = Examples(name, lessons, tokenizer, source)
     made._reading_warnings, made.warnings = said, said + remarks.sentences()
+    spellings = Counter(label.casefold() for label in made.labels)
+    if alike := [label for label in made.labels if spellings[label.casefold()] > 1]:
+        made.warnings.append(f"In {name}, {alike!r:.200} are learned as different labels.")
     return made
 
 
@@ -179,7 +236,9 @@ def lesson(example: Example, tokens: list[int], spans: list[Span]) -> Lesson:
 
 
 def _without_template(example: Example, tokenizer: Tokenizer) -> Masked:
-    fields = {key for message in example.messages for key in message} | example.as_row().keys()
+    fields = {key for message in example.messages for key in message} | {
+        *example._replace(rejected=None).as_row()
+    }
     if "tool_calls" in fields:
         raise _no_template()
     unused = sorted(map(repr, fields - {"text", "messages", "role", "content", "weight"}))

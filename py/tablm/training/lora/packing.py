@@ -1,5 +1,6 @@
 """Examples of any length, side by side in rows of one length. They do not see each other."""
 
+import enum
 import functools
 import hashlib
 import warnings
@@ -15,13 +16,20 @@ from tablm.training.data.shuffle import random_words, shuffled
 from tablm.training.lora.config import FinetuneConfig
 from tablm.training.lora.lessons import Examples, Lesson
 
-DESCRIPTION_VERSION = 2  # it also stands for the split, the packing and the order of batches
-TOKENS, TARGETS, POSITIONS, LEARNED = range(4)  # the lines of a row
+DESCRIPTION_VERSION = 3  # it also stands for the split, the packing and the order of batches
+# The lines of a row. LEARNED holds a `Side`, and COUNTED marks the places that have a loss.
+TOKENS, TARGETS, POSITIONS, LEARNED, COUNTED = range(5)
 OPEN_ROWS = 8  # that an example may still join
 
 
+class Side(enum.IntEnum):
+    READ = 0
+    CHOSEN = 1
+    REJECTED = 2
+
+
 class PackedExamples:
-    """A fine-tuning run's `data`. Batches are [rows, 4, context], and depend on seed and step."""
+    """A fine-tuning run's `data`. Batches are [rows, 5, context], and depend on seed and step."""
 
     tokenizer_json = ""  # the model has its own
 
@@ -34,6 +42,7 @@ class PackedExamples:
     ) -> None:
         self.examples, self.name, self.tokenizer = examples, examples.name, examples.tokenizer
         self.validation, self._base, self._context = validation, base, config.context
+        self._classes = {label: at for at, label in enumerate(config.labels)}
         self.warnings = [*examples.warnings, *(validation.warnings if validation else [])]
         fitting, words = self._fitting(examples), random_words(config.seed, "split")
         mixed = [fitting[shuffled(at, len(fitting), words)] for at in range(len(fitting))]
@@ -73,21 +82,29 @@ class PackedExamples:
 
     @functools.cached_property
     def _described(self) -> tuple[dict[str, Any], list[JsValue]]:
-        description = {"version": 1, **_description(self.examples), "base": self._base}
+        # The lowest version that holds it all, so that an earlier tablm refuses only what it must.
+        version = 3 if self.examples.method != "sft" else 2 if self.validation else 1
+        description = {"version": version, **_description(self.examples), "base": self._base}
         blobs = [browser.blob([self.examples.as_jsonl()])]
-        if self.validation:  # which a tablm that knows only version 1 would lose
-            description |= {"version": 2, "validation": _description(self.validation)}
+        if self.validation:
+            description["validation"] = _description(self.validation)
             blobs.append(browser.blob([self.validation.as_jsonl()]))
         return description, blobs
 
     def _fitting(self, examples: Examples) -> list[Lesson]:
-        return [each for each in examples.lessons if len(each.tokens) <= self._context + 1]
+        for example in (lesson.example for lesson in examples.lessons):
+            if example.label is not None and example.label not in self._classes:
+                raise UsageError(
+                    f"In {examples.name}, {example.place} has the label {example.label!r:.60}. "
+                    f"This run knows only {[*self._classes]!r:.200}."
+                )
+        return [each for each in examples.lessons if each.size <= self._context]
 
     def _pack(self, lessons: list[Lesson]) -> list[list[Lesson]]:
         rows: list[list[Lesson]] = []
         room: list[int] = []
         for lesson in lessons:
-            size, recent = len(lesson.tokens) - 1, range(len(rows))[-OPEN_ROWS:]
+            size, recent = lesson.size, range(len(rows))[-OPEN_ROWS:]
             at = next((at for at in recent if room[at] >= size), len(rows))
             if at == len(rows):
                 rows.append([])
@@ -97,19 +114,29 @@ class PackedExamples:
         return rows
 
     def _lines(self, row: list[Lesson]) -> NDArray[np.uint32]:
-        lines, start = np.zeros((4, self._context), np.uint32), 0
-        for _, tokens, learned in row:
-            size = len(tokens) - 1
-            lines[:, start : start + size] = tokens[:-1], tokens[1:], np.arange(size), learned[1:]
-            start += size
+        lines = np.concatenate([self._lesson_lines(lesson) for lesson in row], axis=1)
+        return np.pad(lines, [(0, 0), (0, self._context - lines.shape[1])])
+
+    def _lesson_lines(self, lesson: Lesson) -> NDArray[np.uint32]:
+        example, tokens, learned, rejected = lesson
+        if example.label is not None:
+            places = np.arange(len(tokens))
+            last, label = places == places[-1], np.full_like(tokens, self._classes[example.label])
+            return np.array([tokens, label, places, last, last], np.uint32)
+        marks = learned[1:]
+        lines = np.array([tokens[:-1], tokens[1:], np.arange(len(marks)), marks, marks], np.uint32)
+        if rejected:
+            lines = np.concatenate([lines, self._lesson_lines(rejected)], axis=1)
+            lines[LEARNED, len(marks) :] *= np.uint32(Side.REJECTED)
+            lines[COUNTED] = np.arange(lesson.size) == 0
         return lines
 
 
 def report_long_examples(examples: Examples, context: int, *, skip: bool) -> list[str]:
     """Refuse those that no row can hold. With `skip`, warn of them, and give that warning."""
-    if not (long := [each for each in examples.lessons if len(each.tokens) > context + 1]):
+    if not (long := [each for each in examples.lessons if each.size > context]):
         return []
-    named = ", ".join(f"{each.example.place} ({len(each.tokens):,} tokens)" for each in long[:5])
+    named = ", ".join(f"{each.example.place} ({each.token_count:,} tokens)" for each in long[:5])
     problem = (
         f"{len(long):,} of the examples in {examples.name} exceed the context of "
         f"{context:,}: {named}{' and more' if long[5:] else ''}."

@@ -6,21 +6,25 @@ import weakref
 from tablm import gpu
 from tablm.engine import Engine
 from tablm.engine.adapter import Adapter
-from tablm.formats.adapter_files import Pair
+from tablm.formats.adapter_files import Head, Pair
 from tablm.generation import Model
 from tablm.training import fit
-from tablm.training.history import Evaluation, History
+from tablm.training.history import Accuracy, Evaluation, History
 from tablm.training.lora import lessons
 from tablm.training.lora.config import FinetuneConfig
 from tablm.training.lora.packing import PackedExamples, report_long_examples
-from tablm.training.lora.trainer import AdapterTrainer
+from tablm.training.lora.trainer import HEAD, TRAINERS, AdapterTrainer
 from tablm.training.run import Run
 from tablm.training.store import RunStore
+from tablm.training.trainer import Loss
 
 
-async def reserve(base: Model, config: FinetuneConfig, variants: dict[str, str]) -> AdapterTrainer:
+async def reserve(
+    base: Model, config: FinetuneConfig, variants: dict[str, str], loss: Loss | None
+) -> AdapterTrainer:
     async with base.alone() as engine:
-        return await fit.reserve(config, variants, functools.partial(AdapterTrainer, engine))
+        build = functools.partial(TRAINERS[config.method], engine, loss)
+        return await fit.reserve(config, variants, build)
 
 
 class FinetuningRun(Run):
@@ -52,15 +56,17 @@ class FinetuningRun(Run):
             name: (arena.read(a), arena.read(b), scale)
             for name, (a, b, scale) in self._trainer.low_ranks.items()
         }
+        labels = self.config.labels
+        head = Head(labels, await self._trainer.weights[HEAD].numpy()) if labels else None
         pairs = {name: Pair(await a, await b * scale) for name, (a, b, scale) in reads.items()}
         name, alpha = self.name or "untitled", self.config.alpha
-        return Adapter(name, network, pairs, alpha, interleaved=network.interleaved)
+        return Adapter(name, network, pairs, alpha, interleaved=network.interleaved, head=head)
 
-    async def evaluate(self, examples: object = None) -> Evaluation:
+    async def evaluate(self, examples: object = None) -> Evaluation | Accuracy:
         """The loss on what is held out; or on `examples`, which does not join `evaluations`."""
         if examples is None:
             return await super().evaluate()
-        read = await lessons.examples(self.base, examples)
+        read = await lessons.examples(self.base, examples, method=self.config.method)
         report_long_examples(read, self.config.context, skip=self.config.skip_long)
         async with self._lock:
             await self._recover()
@@ -73,7 +79,8 @@ class FinetuningRun(Run):
         return self._make_model(arena, tuned=False)
 
     async def _reserve(self) -> AdapterTrainer:
-        return await reserve(self.base, self.config, self._trainer.arena.variants)
+        old = self._trainer
+        return await reserve(self.base, self.config, old.arena.variants, old.own_loss)
 
     def _make_model(self, arena: gpu.Arena, *, tuned: bool = True) -> Model:
         base = self.base
@@ -83,6 +90,8 @@ class FinetuningRun(Run):
         )
         engine.borrowed_from = base.engine.origin
         engine.overlay.low_ranks = self._trainer.low_ranks if tuned else {}
+        if tuned and self.config.labels:
+            engine.overlay.head = self.config.labels, self._trainer.weights[HEAD]
         # The adapter's weights and the base's must last as long as this model.
         weakref.finalize(engine, lambda *_: None, self._trainer.optimizer, base)
         name = f"{base.name} + {self.name or 'untitled'}" if tuned else base.name
@@ -92,6 +101,9 @@ class FinetuningRun(Run):
         config, data = self.config, self.data
         options = {"max_tokens": config.sample_tokens, "temperature": 0}
         example = (data.held_out_examples or [data.examples.lessons[0].example])[0]
+        if config.labels:
+            text = config.sample_prompt or example.text
+            return f"{text}\n\n{(await self.model.classify(text)).label}"
         asked = [each["content"] for each in example.messages if each["role"] == "user"]
         prompt = config.sample_prompt or (asked[0] if asked else example.text[:40])
         if not (asked and self.base.chat_template):

@@ -19,13 +19,19 @@ from tablm.training.store import RunStore
 
 
 async def saved_examples(
-    model: Model, given: Examples | None, store: RunStore, description: dict[str, Any], index: int
+    model: Model,
+    given: Examples | None,
+    store: RunStore,
+    description: dict[str, Any],
+    index: int,
+    method: str,
 ) -> Examples:
     """Those that fit the description, or else some that do not. `index` is of the stored copy."""
     if given and is_described(given, description):
         return given
     if blobs := (await store.blobs())[index:]:
-        return await from_copy(model, given, BlobSource(blobs[0], description["name"]), description)
+        copy = BlobSource(blobs[0], description["name"])
+        return await from_copy(model, given, copy, description, method)
     if given:
         return given
     name = description["name"]
@@ -33,15 +39,22 @@ async def saved_examples(
 
 
 async def from_copy(
-    model: Model, given: Examples | None, copy: Source, description: dict[str, Any]
+    model: Model,
+    given: Examples | None,
+    copy: Source,
+    description: dict[str, Any],
+    method: str = "sft",
 ) -> Examples:
     try:  # of any size: the copy is escaped JSON, which can be larger than the original
-        current = await lessons.prepare(model, await lessons.read_table(copy, any_size=True))
+        table = await lessons.read_table(copy, method=method, any_size=True)
+        current = await lessons.prepare(model, table, method=method)
     except (FormatError, TemplateError):
+        if method != "sft":
+            raise
         current = None  # the first release took some examples that are refused now
     if given and not (current and current.fingerprint == given.fingerprint):
         return given
-    if current and is_described(current, description):
+    if current and (method != "sft" or is_described(current, description)):
         return current
     if is_described(earlier := await _as_first_learned(model, copy), description):
         earlier.warnings.append(

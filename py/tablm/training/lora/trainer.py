@@ -1,9 +1,7 @@
-"""The training programs of an adapter."""
+"""The training programs of an adapter, for each method."""
 
-import re
 import weakref
-import zlib
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,110 +10,137 @@ from tablm import autograd, gpu, nn, ops
 from tablm.engine import Engine
 from tablm.errors import UsageError
 from tablm.formats.adapter_files import Pairs
-from tablm.gpu.recomputing import recompute
 from tablm.gpu.view import round_up
 from tablm.ops import Tensor
-from tablm.ops.tape import Tape
+from tablm.ops.embed import SortedTokens
 from tablm.training.lora.config import FinetuneConfig, adapted_layers
-from tablm.training.lora.packing import LEARNED, POSITIONS, TARGETS, TOKENS
-from tablm.training.trainer import Batch, Trainer
+from tablm.training.lora.packing import COUNTED, LEARNED, POSITIONS, TARGETS, TOKENS, Side
+from tablm.training.trainer import Batch, Loss, Trainer
+from tablm.training.weights import STEADY_LOSS_SCALE, Weights
 
 CHUNK_LOGITS = 1 << 24  # at a time: 64 rows of Gemma's
-FIRST_LOSS_SCALE = 1024  # a short run cannot spare the steps that a larger one would overflow in
+HEAD = "score.weight"
 
 
 class AdapterTrainer(Trainer):
-    config: FinetuneConfig
+    """It learns to write the learned tokens."""
 
-    def __init__(self, base: Engine, config: FinetuneConfig, arena: gpu.Arena) -> None:
+    config: FinetuneConfig
+    recomputes = True
+
+    def __init__(
+        self, base: Engine, loss: Loss | None, config: FinetuneConfig, arena: gpu.Arena
+    ) -> None:
         # Not `arena.lender`: with the base closed, the adapter must still be read and saved.
         self.network, self._base_arena = base.network, base.arena
         linears = self.network.linears()
-        layers = {name: linears[name] for name in adapted_layers(linears, config.targets)}
+        layers = {name: linears[name].weight for name in adapted_layers(linears, config.targets)}
         declared = {}
-        for name, layer in layers.items():
-            declared[f"{name}.a"] = nn.parameter(config.rank, layer.weight.width)
-            declared[f"{name}.b"] = nn.parameter(layer.weight.rows, config.rank)
-        super().__init__(config, arena, declared)
+        for name, w in layers.items():  # b is zero, so that a new adapter changes nothing
+            declared[f"{name}.a"] = nn.parameter(
+                config.rank, w.width, init=nn.uniform(w.width**-0.5)
+            )
+            declared[f"{name}.b"] = nn.parameter(w.rows, config.rank, init=0)
+        if config.labels:
+            width = self.network.parameters()["token_embd.weight"].width
+            declared[HEAD] = nn.parameter(len(config.labels), width, init=0)
+        # A large model's activations can overflow f16, so only its products round.
+        weights = Weights(arena, declared, "products" if config.precision == "mixed" else "f32")
+        super().__init__(config, weights, loss)
         weakref.finalize(self.optimizer, arena.close)
-        if config.precision == "mixed":
-            self.optimizer.set_state(FIRST_LOSS_SCALE)
-        weights, scale = self.weights, config.alpha / config.rank
+        if config.precision == "mixed":  # a short run cannot spare steps to find a scale in
+            self.optimizer.set_state(STEADY_LOSS_SCALE)
+        scale = config.alpha / config.rank
         self.low_ranks = {
             n: nn.LowRank(weights[f"{n}.a"], weights[f"{n}.b"], scale) for n in layers
         }
-        self._tokens = Tensor.zeros(arena, self._targets.shape, "U32")
-        self._positions = Tensor.zeros(arena, self._targets.shape, "U32")
-        self._shares = Tensor.zeros(arena, self._losses.shape)  # of each token in the step's loss
+        self._tokens, self._positions = (Tensor.zeros(arena, (self.rows,), "U32") for _ in range(2))
         self._plan_all()
 
     async def initialize(self, start: Pairs | None = None) -> None:
-        """b is zero wherever `start` has no values, so the adapter changes only what that does."""
-        for name, (a, b, scale) in self.low_ranks.items():
-            random = np.random.default_rng([self.config.seed, zlib.crc32(name.encode())])
-            first_a = (random.uniform(-1, 1, a.shape) / a.width**0.5).astype(np.float32)
-            if start and name in start:
-                first_b, rank = np.zeros(b.shape, np.float32), len(start[name].a)
-                first_a[:rank], first_b[:, :rank] = start[name].a, start[name].b / scale
-                self.arena.write(b, first_b)
-            self.arena.write(a, first_a)
-        await self.arena.finish()
+        """With a larger rank than `start` has, the rest is as in a new adapter."""
+        await self.weights.initialize(self.config.seed)
+        for name, pair in (start or {}).items():
+            a, b, scale = self.low_ranks[name]
+            a.row_range(0, len(pair.a)).assign(pair.a)
+            b.assign(np.pad(pair.b / scale, [(0, 0), (0, b.width - len(pair.a))]))
 
-    def _tape(self) -> Tape:
-        """A large model's activations can overflow f16, so only its products round."""
-        tape = Tape(self.arena)
-        tape.exact = self.config.precision == "f32"
-        return tape
-
-    def _hidden(self) -> Tensor:
+    def _hidden(self, low_ranks: Mapping[str, nn.LowRank]) -> Tensor:
         """The input of the head."""
         batch = nn.Batch(self._positions, self.config.context)
         batch.tokens = self._tokens
-        with nn.adapted(self.network, self.low_ranks):
+        with nn.adapted(self.network, low_ranks):
             return self.network.body(self.network.embed(self._tokens), batch)
 
-    def _chunks(self) -> Iterator[tuple[int, int]]:
-        rows = self._losses.rows
-        size = round_up(CHUNK_LOGITS // self.network.vocab_size or 1, 64)  # so ids can be bound
-        return ((start, min(size, rows - start)) for start in range(0, rows, size))
+    def _of_logits(self, hidden: Tensor, loss: Loss) -> Tensor:
+        def chunk(part: Tensor, first: int) -> Tensor:
+            return loss(self.network.logits_of(part), self._targets.column_range(first, part.rows))
 
-    def _chunk_losses(self, hidden: Tensor, start: int) -> Tensor:
-        targets = self._targets.column_range(start, hidden.rows)
-        losses = ops.cross_entropy(self.network.logits_of(hidden), targets)
-        ops.formula("{0}", losses, into=self._losses.row_range(start, hidden.rows))
-        return losses
+        rows = round_up(CHUNK_LOGITS // self.network.vocab_size or 1, 64)  # so ids can be bound
+        return autograd.row_by_row(chunk, hidden, rows)
 
-    def _record_losses(self, tape: Tape) -> None:
-        hidden = self._hidden()
-        for start, count in self._chunks():
-            self._chunk_losses(hidden.row_range(start, count), start)
-
-    def _record_gradients(self, tape: Tape) -> None:
-        hidden = self._hidden()
-        forward, entries = len(tape.dispatches), tape.entries
-        # Each chunk of the head goes forward and back before the next one's logits are made.
-        slope = Tensor.empty(hidden.shape)
-        for start, count in self._chunks():
-            part, tape.entries = hidden.row_range(start, count), []
-            losses = self._chunk_losses(part, start)
-            shares = self._shares.row_range(start, count)
-            seed = ops.formula("{0} * {1}", shares, self.optimizer.loss_scale)
-            for _, gradient in autograd.gradients(tape, losses, seed, {"the head's input": part}):
-                ops.formula("{0}", gradient, into=slope.row_range(start, count))
-        tape.entries = entries
-        self._store(autograd.gradients(tape, hidden, slope, self.weights))
-        ends = [view for name, view in tape.named.items() if re.fullmatch(r"layer\.\d+", name)]
-        tape.dispatches = recompute(tape.dispatches, ends, forward)
+    def _losses(self, loss: Loss) -> Tensor:
+        return self._of_logits(self._hidden(self.low_ranks), loss)
 
     def _counted(self, batch: Batch) -> NDArray[np.bool_]:
-        return np.asarray(batch[:, LEARNED].ravel() == 1)
+        return np.asarray(batch[:, COUNTED].ravel() == 1)
 
-    def _write(self, batch: Batch, step_count: int) -> None:
-        if self._base_arena.closed and not self.arena.device.lost:
+    def _write(self, batch: Batch) -> None:
+        if self._base_arena.closed:
             raise UsageError(
                 "The model that this run adapts is closed. Load it, and resume the run."
             )
         self.arena.write(self._tokens, batch[:, TOKENS])
         self.arena.write(self._targets, batch[:, TARGETS])
         self.arena.write(self._positions, batch[:, POSITIONS])
-        self.arena.write(self._shares, (batch[:, LEARNED] / step_count).astype(np.float32))
+
+
+class ClassifierTrainer(AdapterTrainer):
+    """A new head scores the labels, from a text's last token."""
+
+    def _plan_all(self) -> None:
+        self._measures["accuracy"] = Tensor.zeros(self.arena, (self.rows, 1))
+        super()._plan_all()
+
+    def _losses(self, loss: Loss) -> Tensor:
+        logits = ops.matmul(self._hidden(self.low_ranks), self.weights[HEAD])
+        rivals = ops.formula("vec4f({0} >= {1})", logits, ops.gather(logits, self._targets)).sum(1)
+        self._measured("accuracy", ops.formula("vec4f({0} == vec4f(1.0))", rivals))
+        return loss(logits, self._targets)
+
+
+class PreferenceTrainer(AdapterTrainer):
+    """Direct preference optimization. A pair's loss stands at the place of its first token."""
+
+    def _plan_all(self) -> None:
+        self._reference, self._measures["accuracy"], *self._sides = (
+            Tensor.zeros(self.arena, (self.rows, 1)) for _ in range(4)
+        )
+        self._pairs = SortedTokens.allocate(self.arena, self.rows)  # the place of each token's
+        self._plan("reference", lambda: self._reference.assign(self._surprises({})))
+        super()._plan_all()
+
+    def _surprises(self, low_ranks: Mapping[str, nn.LowRank]) -> Tensor:
+        return self._of_logits(self._hidden(low_ranks), ops.cross_entropy)
+
+    def _losses(self, loss: Loss) -> Tensor:
+        log_ratios = self._reference - self._surprises(self.low_ranks)
+        chosen, rejected = (
+            ops.segment_sum(log_ratios * side, self._pairs, self.rows) for side in self._sides
+        )
+        self._measured("accuracy", ops.formula("vec4f({0} > {1})", chosen, rejected))
+        return loss(chosen, rejected)
+
+    def _usual_loss(self, chosen: Tensor, rejected: Tensor, /) -> Tensor:
+        return -ops.log_sigmoid(self.config.beta * (chosen - rejected))
+
+    def _write(self, batch: Batch) -> None:
+        super()._write(batch)
+        for tensor, side in zip(self._sides, (Side.CHOSEN, Side.REJECTED), strict=True):
+            self.arena.write(tensor, (batch[:, LEARNED] == side).astype(np.float32))
+        starts = self._counted(batch) * np.arange(self.rows)
+        self._pairs.write(self.arena, np.maximum.accumulate(starts))
+        self.programs["reference"].run()
+
+
+TRAINERS = {"sft": AdapterTrainer, "dpo": PreferenceTrainer, "classify": ClassifierTrainer}
