@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from tablm import ops
+from tablm import autograd, gpu, ops
+from tablm.errors import UnsupportedError
 from tablm.ops import delta_net
 from tablm.ops.delta_net import NO_SLOT, Plan
+from tablm.ops.tape import Tape
 from tests.browser.support import error, normal, pretend, run
 
 pytestmark = pytest.mark.targets("core", "firefox")
@@ -96,6 +98,108 @@ async def test_gates_that_would_overflow_an_exponential():
 async def test_other_plans(plan, monkeypatch):
     monkeypatch.setattr(delta_net, "choose_plan", lambda *_: Plan(*plan))
     await check(ops.DeltaHeads(1, 64, 2, 64), 30, ops.Route(0, 23, 1, 6, 2))
+
+
+def packed_reference(heads, lengths, x, taps, gates, bias, rate):
+    """It takes complex numbers, and any leading axes on x and the gates."""
+    count, outputs = heads.value_heads, []
+    heads_of = np.arange(count)
+    key_of = heads_of // (count // heads.key_heads) if heads.grouped else heads_of % heads.key_heads
+    lead, betas, times = x.shape[:-2], sigmoid(gates[..., :count]), gates[..., count:] + bias
+    decays = np.exp(rate * np.log(1 + np.exp(times)))
+    for row, position in enumerate(np.concatenate([np.arange(n) for n in lengths])):
+        mixed = sum(x[..., row - n, :] * taps[:, 3 - n] for n in range(min(position, 3) + 1))
+        qk, v = np.split(mixed * sigmoid(mixed), [-heads.value_width], axis=-1)
+        qk = qk.reshape(*lead, 2, heads.key_heads, -1, 1)[..., key_of, :, :]
+        q, k = np.moveaxis(qk / np.sqrt((qk**2).sum(-2, keepdims=True) + EPS), -4, 0)
+        if not position:
+            s = 0
+        s = s * decays[..., row, :, None, None]
+        missing = v.reshape(*lead, count, 1, -1) - (k * s).sum(-2, keepdims=True)
+        s = s + k * betas[..., row, :, None, None] * missing
+        outputs.append((q * s).sum(-2) / np.sqrt(heads.key_size))
+    return np.stack(outputs, axis=-3)
+
+
+async def packed_gradients(heads, positions, dy, *arrays, wanted=("x", "gates"), mixed=False):
+    """The output, and the gradients of its product with dy."""
+
+    def layer(positions, dy, x, taps, gates, bias, rate):
+        outer, count = gpu.Trace.current(), heads.value_heads
+        with Tape(outer.arena, dispatches=outer.dispatches, mixed=mixed) as tape:
+            state = ops.DeltaSequences(heads, positions)
+            beta, alpha = gates.columns(0, count), gates.columns(count, count)
+            y = ops.delta_rule(ops.convolve(x, taps, state), beta, alpha, bias, rate, state, EPS)
+            inputs = {"x": x, "gates": gates, "taps": taps, "bias": bias, "rate": rate}
+            found = dict(autograd.gradients(tape, y, dy, {name: inputs[name] for name in wanted}))
+        return y, *(found[name] for name in wanted)
+
+    return await run(layer, positions, dy, *arrays)
+
+
+async def check_packed(heads, lengths, loudness=1, gate=2e-5, mixed=False):
+    """A tiny imaginary step gives a slope to the last digit. Those along random directions differ
+    from ours by about the length of our error.
+    """
+    rows, count = sum(lengths), heads.value_heads
+    x, gates = normal(rows, heads.channels), loudness * normal(rows, 2 * count)
+    taps, bias, rate = normal(heads.channels, 4), normal(count) - 2, -abs(normal(count, seed=1))
+    positions = np.concatenate([np.arange(n) for n in lengths])
+    dy, arrays = normal(rows, count, heads.value_size), (x, taps, gates, bias, rate)
+    y, *ours = await packed_gradients(heads, positions, dy, *arrays, mixed=mixed)
+    qk_width = heads.channels - heads.value_width
+    found = np.concatenate(ours, axis=1).astype(float)
+    ends = np.cumsum([qk_width // 2, qk_width // 2, heads.value_width, count, count])
+    part_of = np.searchsorted(ends, np.arange(ends[-1]), side="right")  # q, k, v, beta or alpha
+    directions = normal(2, 1, *found.shape) * (part_of == np.arange(5)[:, None, None])
+    moved_x, moved_gates = np.split(1e-30j * directions.astype(float), [heads.channels], axis=-1)
+    moved = packed_reference(heads, lengths, x + moved_x, taps, gates + moved_gates, bias, rate)
+    assert error(y, moved[0, 0].real) < gate
+    slopes = (moved.imag * 1e30 * dy).sum((-3, -2, -1))
+    sizes = np.sqrt(np.bincount(part_of, (found**2).sum(0)))
+    errors = abs((directions * found).sum((-2, -1)) - slopes) / sizes
+    assert errors.max() < gate, errors
+
+
+@pytest.mark.targets("core", "firefox", "dawn")
+@pytest.mark.parametrize(
+    ("heads", "lengths", "software"),
+    [
+        ((2, 24, 6, 40), (1, 2, 61, 140, 3, 1, 1), False),  # one ends with a tile, one spans two
+        ((3, 20, 6, 12, True), (5, 70, 4), True),
+    ],
+)
+async def test_gradients_of_packed_sequences(heads, lengths, software, monkeypatch):
+    await pretend(monkeypatch, is_software=software)
+    await check_packed(ops.DeltaHeads(*heads), lengths)
+
+
+@pytest.mark.parametrize("software", [False, True])
+async def test_gradients_of_full_size_heads(software, monkeypatch):
+    await pretend(monkeypatch, is_software=software)
+    await check_packed(ops.DeltaHeads(1, 128, 2, 128, grouped=True), (6, 3))
+
+
+@pytest.mark.targets("core")
+async def test_gradients_with_loud_gates_and_in_mixed_precision():
+    heads, lengths = ops.DeltaHeads(3, 20, 6, 12, grouped=True), (5, 70, 4)
+    await check_packed(heads, lengths, loudness=60, gate=1e-4)
+    await check_packed(heads, lengths, gate=4e-3, mixed=True)
+
+
+@pytest.mark.targets("dawn")
+async def test_gradients_of_a_long_sequence():
+    await check_packed(ops.DeltaHeads(1, 4, 1, 4), (16400,), gate=1e-3)
+
+
+@pytest.mark.targets("core")
+@pytest.mark.parametrize("weight", ["taps", "bias", "rate"])
+async def test_its_small_weights_are_refused_a_gradient(weight):
+    arrays = normal(2, 12), normal(12, 4), normal(2, 2), normal(1), normal(1)
+    with pytest.raises(UnsupportedError, match="DeltaNet gives no gradient"):
+        await packed_gradients(
+            ops.DeltaHeads(1, 4, 1, 4), np.arange(2), normal(2, 1, 4), *arrays, wanted=[weight]
+        )
 
 
 async def test_halves():

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from tablm import nn, ops
+from tablm import gpu, nn, ops
 from tablm.errors import UnsupportedError
 from tablm.formats.gguf import TensorInfo
 from tablm.formats.hyperparameters import Hyperparameters
@@ -86,10 +86,7 @@ class DeltaNet(nn.Part):
         self.ssm_out = nn.Linear(heads.value_width, width)
 
     def __call__(self, x: Tensor, batch: nn.Batch) -> Tensor:
-        layer, heads = self.layer, self.config.delta
-        shapes = (TAPS - 1, heads.channels), (heads.value_heads, heads.value_size, heads.key_size)
-        tail, matrices = (batch.state(layer.index, nn.Recurrent, shape) for shape in shapes)
-        state = ops.DeltaState(heads, tail.slots, matrices.slots, tail.routes, batch.is_short)
+        layer, heads, state = self.layer, self.config.delta, self._state(batch)
         if layer.merged_qkv_gate:
             qkv, gate = _cut(self.attn_qkv_gate(x), heads.channels)
         else:
@@ -102,6 +99,14 @@ class DeltaNet(nn.Part):
         y = ops.delta_rule(qkv, beta, alpha, self.ssm_dt.bias, self.ssm_a, state, self.config.eps)
         gated = ops.formula("{0} * silu({1})", self.ssm_norm(y), gate)
         return self.ssm_out(nn.point("heads", gated))
+
+    def _state(self, batch: nn.Batch) -> ops.DeltaState | ops.DeltaSequences:
+        gpu.Trace.current().layer, heads = self.layer.index, self.config.delta
+        if not batch.is_cached:
+            return ops.DeltaSequences(heads, batch.positions)
+        shapes = (TAPS - 1, heads.channels), (heads.value_heads, heads.value_size, heads.key_size)
+        tail, matrices = (batch.state(self.layer.index, nn.Recurrent, shape) for shape in shapes)
+        return ops.DeltaState(heads, tail.slots, matrices.slots, tail.routes, batch.is_short)
 
 
 def _cut(x: Tensor, column: int) -> tuple[Tensor, Tensor]:

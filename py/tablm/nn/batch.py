@@ -31,6 +31,10 @@ class Batch:
         self._asked: Counter[Hashable] = Counter()
 
     @property
+    def is_cached(self) -> bool:
+        return bool(self._room)
+
+    @property
     def is_short(self) -> bool:
         """Whether each span has a row or a few, and wants the kernels of a decode step."""
         return self.positions.width <= MATVEC_ROWS or gpu.Trace.current().is_step
@@ -64,8 +68,8 @@ class Batch:
         """What the layer keeps, which is made as kind(room, *arguments) at the first pass."""
         if not self._room:
             raise UnsupportedError(
-                "A layer with a recurrent state, such as DeltaNet, needs a cache. It cannot be "
-                "trained."
+                "A layer's state needs a cache, and this pass has none, as in training. "
+                "`batch.is_cached` tells a layer which it is."
             )
         gpu.Trace.current().layer = layer
         self._asked[layer] += 1  # it may have several, or be applied twice

@@ -2,7 +2,7 @@
 
 from tablm.ops.arithmetic import exp, log, relu, sigmoid, sqrt, tanh
 from tablm.ops.attention import KeyValues, append, attention
-from tablm.ops.delta_net import DeltaHeads, DeltaState, Route, convolve, delta_rule
+from tablm.ops.delta_net import DeltaHeads, DeltaSequences, DeltaState, Route, convolve, delta_rule
 from tablm.ops.elementwise import formula, gelu, relu_squared, silu, softcap
 from tablm.ops.embed import embed
 from tablm.ops.loss import cross_entropy
@@ -15,6 +15,7 @@ from tablm.ops.tensor import SlicedTensor, Tensor
 
 __all__ = [
     "DeltaHeads",
+    "DeltaSequences",
     "DeltaState",
     "KeyValues",
     "Rotation",

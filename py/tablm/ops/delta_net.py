@@ -1,7 +1,8 @@
 """Gated DeltaNet: a short convolution, then a matrix for each head that every token corrects.
 
 In place of keys and values it keeps a state of fixed size, which cannot be rewound. So there are
-several slots for it, and a pass reads one and writes another. These ops have no backward.
+several slots for it, and a pass reads one and writes another. Without a cache, as in training,
+the ops go to `delta_packed`, and have a backward pass.
 """
 
 import math
@@ -80,6 +81,14 @@ class DeltaState:
 
 
 @dataclass(frozen=True)
+class DeltaSequences:
+    """In place of a `DeltaState`: whole sequences one after another, which leave nothing behind."""
+
+    heads: DeltaHeads
+    positions: Tensor  # as in `nn.Batch`
+
+
+@dataclass(frozen=True)
 class Plan:
     """How the kernels of shaders/delta_net/ are laid out."""
 
@@ -105,8 +114,12 @@ def choose_plan(rows: int, heads: DeltaHeads) -> Plan:
     return Plan(columns, lanes, steps, convolved=min(rows, 8))
 
 
-def convolve(x: Tensor, taps: Tensor, state: DeltaState) -> Tensor:
+def convolve(x: Tensor, taps: Tensor, state: DeltaState | DeltaSequences) -> Tensor:
     """SiLU of a causal convolution of each channel by itself. `taps` is [channels, TAPS]."""
+    if isinstance(state, DeltaSequences):
+        from tablm.ops import delta_packed  # late, as only training needs it
+
+        return delta_packed.convolve(x, taps, state)
     steps = choose_plan(1 if state.apart else x.rows, state.heads).convolved
     y, spans = Tensor.empty(x.shape), min(state.route.rows, x.rows)
     gpu.dispatch(
@@ -128,7 +141,7 @@ def delta_rule(
     alpha: Tensor,
     alpha_bias: Tensor,
     rate: Tensor,
-    state: DeltaState,
+    state: DeltaState | DeltaSequences,
     eps: float,
 ) -> Tensor:
     """[rows, value heads, value size]. For each head and row, with q and k scaled to length 1:
@@ -137,10 +150,14 @@ def delta_rule(
     S += k (sigmoid(beta) (v − kS))ᵀ
     y = qS / sqrt(key size)
     """
+    gates = {"beta": beta, "alpha": alpha, "alpha_bias": alpha_bias, "rate": rate}
+    if isinstance(state, DeltaSequences):
+        from tablm.ops import delta_packed
+
+        return delta_packed.delta_rule(qkv, gates, state, eps)
     heads, spans = state.heads, min(state.route.rows, qkv.rows)
     plan = choose_plan(1 if state.apart else qkv.rows, heads)
     y = Tensor.empty((qkv.rows, heads.value_heads, heads.value_size))
-    gates = {"beta": beta, "alpha": alpha, "alpha_bias": alpha_bias, "rate": rate}
     gpu.dispatch(
         "delta_net/recur",
         (heads.value_size // plan.columns, 1, spans * heads.value_heads),
