@@ -189,7 +189,7 @@ async def test_gradients_with_loud_gates_and_in_mixed_precision():
 
 @pytest.mark.targets("dawn")
 async def test_gradients_of_a_long_sequence():
-    await check_packed(ops.DeltaHeads(1, 4, 1, 4), (16400,), gate=1e-3)
+    await check_packed(ops.DeltaHeads(1, 4, 1, 4), (32768,), gate=1e-4)
 
 
 @pytest.mark.targets("core")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tablm
-from tablm.formats import exports
+from tablm.formats.adapter_files import Pair
 from tablm.training.lora import finetuning, trainer
 from tests.browser.runs import delete_all_runs, downloaded, picked, read, state_bytes
 from tests.browser.support import error, golden, shared_model
@@ -18,9 +18,8 @@ SMALL = {"rank": cases.RANK, "alpha": cases.ALPHA, "context": 128, "held_out": 0
 each_model = pytest.mark.parametrize("name", cases.NAMES)
 
 
-def in_own_order(network, name, b):
-    turned = network.interleaved and name.endswith(exports.TURNED)
-    return exports.pairs_together(b, network.head_size) if turned else b
+def in_own_order(network, pairs):
+    return tablm.Adapter("theirs", network, pairs, 1, interleaved=False).pairs_for(network)
 
 
 async def check_gradients(model, expected, gate, **settings):
@@ -30,15 +29,16 @@ async def check_gradients(model, expected, gate, **settings):
         assert lesson.learned.tolist() == expected[f"learned.{index}"].tolist()
     network, arena = model.engine.network, run._trainer.arena
     shapes = {name: layer.weight.shape for name, layer in network.linears().items()}
-    for name, (a, b) in cases.first_pairs(shapes).items():
+    for name, (a, b) in in_own_order(network, first := cases.first_pairs(shapes)).items():
         arena.write(run._trainer.weights[f"{name}.a"], a)
-        arena.write(run._trainer.weights[f"{name}.b"], in_own_order(network, name, b))
+        arena.write(run._trainer.weights[f"{name}.b"], b)
     assert await run.train(1) == pytest.approx([float(expected["loss"])], rel=gate)
     gradients = await read(run, "gradients")
     assert {f"gradient/{key}" for key in gradients} == {k for k in expected if "gradient" in k}
+    theirs = {n: Pair(*(expected[f"gradient/{n}.{half}"] for half in "ab")) for n in first}
+    theirs = in_own_order(network, theirs)
     for key, gradient in gradients.items():
-        wanted = expected[f"gradient/{key}"]
-        wanted = in_own_order(network, key[:-2], wanted) if key.endswith("b") else wanted
+        wanted = getattr(theirs[key[:-2]], key[-1])
         assert error(gradient / run.history[0].loss_scale, wanted) < gate, key
     await run.close()
     return run
@@ -48,10 +48,11 @@ async def check_gradients(model, expected, gate, **settings):
 async def test_gradients_match_peft(models, adapters, name, monkeypatch):
     monkeypatch.setattr(trainer, "CHUNK_LOGITS", 1)  # so that the examples span two chunks
     model = await shared_model(models, name)
-    run = await check_gradients(model, await golden(adapters, f"adapter-{name}"), 1e-3)
+    expected = await golden(adapters, f"adapter-{name}")
+    run = await check_gradients(model, expected, 1e-3, targets=["all", "in_proj_a", "in_proj_b"])
     steps = run._trainer.programs["gradients"].dispatches
-    attended = sum(step.kernel == "attention/forward" for step in steps)
-    assert attended == 2 * len(model.engine.network.blk)  # each layer is computed again
+    mixed = sum(step.kernel in ("attention/forward", "delta_net/packed/gates") for step in steps)
+    assert mixed == 2 * len(model.engine.network.blk)  # each layer is computed again
     assert max(step.reads["logits"].rows for step in steps if "logits" in step.reads) == 64
 
 
@@ -225,8 +226,6 @@ async def test_long_examples_are_reported_and_never_cut(models):
 
 async def test_refusals_name_their_cause(models):
     llama, gemma = [await shared_model(models, name) for name in ("llama", "gemma4")]
-    with pytest.raises(tablm.UnsupportedError, match="DeltaNet has no backward"):
-        await tablm.finetune(await shared_model(models, "qwen35"), cases.EXAMPLES)
     with pytest.raises(tablm.UsageError, match="targets must be"):
         await tablm.finetune(llama, cases.EXAMPLES, targets="everything")
     with pytest.raises(tablm.UsageError, match="another model: a llama, not a gemma4"):

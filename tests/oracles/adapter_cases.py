@@ -4,7 +4,7 @@ adapter-NAME.golden.npz holds, from transformers with PEFT on the small model NA
 
     tokens.N, learned.N  each example, by `apply_chat_template` and the model's own tokens
     loss, gradient/LAYER.a, gradient/LAYER.b
-                         the mean over learned tokens; b's rows are in the order of transformers
+                         the mean over learned tokens; in the order of transformers
     peft_logits          the last rows for tokens.0, after PEFT read the folder that tablm wrote
     llama_cpp_logits     the same, after llama.cpp read the GGUF that tablm wrote
     digest.zip, digest.gguf
@@ -23,9 +23,9 @@ import numpy as np
 from tablm import models, nn
 from tablm.formats.adapter_files import Pair
 from tablm.generation import Adapter
-from tablm.training.lora.config import ATTENTION, MLP
+from tablm.training.lora.config import MATRICES
 
-NAMES = ("gemma4", "llama", "gemma3", "qwen2", "qwen3")
+NAMES = ("gemma4", "llama", "gemma3", "qwen2", "qwen3", "qwen35")
 RANK, ALPHA, LOGIT_ROWS = 2, 6, 4
 EXPORTS = {"zip": None, "F16": "F16", "Q8_0": "Q8_0"}
 EXPORT_TEXT = "Call me Ishmæl,\n 12. Some years ago, never mind"
@@ -49,7 +49,7 @@ def first_pairs(shapes):
     return {
         name: Pair(seeded(f"{name} a", RANK, inputs), seeded(f"{name} b", outputs, RANK))
         for name, (outputs, inputs) in shapes.items()
-        if name.endswith(ATTENTION + MLP)
+        if name.endswith(MATRICES)
     }
 
 

@@ -30,7 +30,11 @@ from tests.oracles import goldens, small_models, transformers_model
 from tests.oracles.llama_cpp import Llama
 from tests.oracles.remake import distance, require
 
-GGUF_NAMES = {"q": "attn_q", "k": "attn_k", "v": "attn_v", "o": "attn_output"}
+GGUF_NAMES = {
+    **{"q": "attn_q", "k": "attn_k", "v": "attn_v", "o": "attn_output", "out": "ssm_out"},
+    **{"in_proj_qkv": "attn_qkv", "in_proj_z": "attn_gate"},
+    **{"in_proj_a": "ssm_alpha", "in_proj_b": "ssm_beta"},
+}
 
 
 async def network_of(path: Path) -> tablm.nn.Network:

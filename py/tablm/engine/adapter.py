@@ -1,20 +1,19 @@
 """A LoRA adapter, kept as NumPy arrays so that it outlives the run and the GPU that made it."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tablm import browser, gpu, models, nn
 from tablm.errors import UsageError
 from tablm.formats import adapter_files, exports
-from tablm.formats.adapter_files import Pair, Pairs
+from tablm.formats.adapter_files import Order, Pairs
 from tablm.ops import Tensor
 from tablm.storage.downloads import check_file_name, download
 
 
 class Adapter:
     """From `run.adapter()` or `tablm.load_adapter`. `pairs` has each layer's a and b: its matrix
-    acts as w + b·a. The rows of q and k are in the order of transformers.
+    acts as w + b·a. Its rows and columns are in the order of transformers. If they are given
+    `interleaved`, they come in that of a GGUF.
     """
 
     def __init__(
@@ -27,8 +26,9 @@ class Adapter:
         if not (family := models.published(network)):
             raise UsageError(f"An adapter cannot be made for a {self.architecture}.")
         self._family, self._multimodal = type(family), family.is_multimodal
-        self._head_size = network.head_size
-        self.pairs = self._reordered(exports.pairs_apart) if interleaved else pairs
+        self._orders, self._merged = family.gguf_orders(), family.merged_matrices()
+        if interleaved:
+            self.pairs = self._reordered({n: each.inverse() for n, each in self._orders.items()})
 
     def __repr__(self) -> str:
         return f"<Adapter {self.name}: rank {self.rank} on {len(self.pairs)} matrices>"
@@ -48,19 +48,19 @@ class Adapter:
             )
         check_file_name(file_name)
         if file_name.endswith(".gguf"):
-            together = self._family.gguf_interleaves
-            pairs = self._reordered(exports.pairs_together) if together else self.pairs
+            pairs = self._reordered(self._orders) if self._family.gguf_interleaves else self.pairs
             return list(adapter_files.gguf_parts(pairs, self.alpha, self.architecture))
         names, inside = (
             self._family.spellings(),
             self._multimodal if multimodal is None else multimodal,
         )
-        return [adapter_files.peft_zip(self.pairs, self.alpha, names, inside)]
+        pairs = adapter_files.split(self.pairs, self._merged)
+        return [adapter_files.peft_zip(pairs, self.alpha, names, inside)]
 
     def pairs_for(self, network: nn.Network) -> Pairs:
-        """With the rows of q and k in this network's order."""
+        """With rows and columns in this network's order."""
         self._check_fit(network)
-        return self._reordered(exports.pairs_together) if network.interleaved else self.pairs
+        return self._reordered(self._orders) if network.interleaved else self.pairs
 
     def place(self, network: nn.Network, arena: gpu.Arena) -> dict[str, nn.LowRank]:
         """Its weights on the GPU, for this network."""
@@ -73,11 +73,8 @@ class Adapter:
 
         return {name: nn.LowRank(upload(a), upload(b)) for name, (a, b) in pairs.items()}
 
-    def _reordered(self, reorder: Callable[[exports.Floats, int], exports.Floats]) -> Pairs:
-        return {
-            name: Pair(a, reorder(b, self._head_size) if name.endswith(exports.TURNED) else b)
-            for name, (a, b) in self.pairs.items()
-        }
+    def _reordered(self, orders: dict[str, Order]) -> Pairs:
+        return {name: orders.get(name, Order()).of(pair) for name, pair in self.pairs.items()}
 
     def _check_fit(self, network: nn.Network) -> None:
         other = f"The adapter {self.name} was made for another model"

@@ -6,9 +6,11 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tablm.errors import Error, FormatError, UnsupportedError
 from tablm.formats import exports, gguf_writing
@@ -36,6 +38,49 @@ class Pair(NamedTuple):
 
 
 Pairs = dict[str, Pair]  # by the layer's name in GGUF, such as "blk.0.attn_q"
+Merged = Mapping[str, Mapping[str, int]]  # for a matrix that stacks several: their names and rows
+
+
+class Order(NamedTuple):
+    """For each of a matrix's rows and columns in a GGUF, its index in transformers."""
+
+    rows: NDArray[np.intp] | None = None  # None if they are the same
+    columns: NDArray[np.intp] | None = None
+
+    def inverse(self) -> "Order":
+        return Order(*(None if each is None else np.argsort(each) for each in self))
+
+    def of(self, pair: Pair) -> Pair:
+        a = pair.a if self.columns is None else pair.a[:, self.columns]
+        return Pair(a, pair.b if self.rows is None else pair.b[self.rows])
+
+
+def split(pairs: Pairs, merged: Merged) -> Pairs:
+    """The parts of a merged matrix share its a."""
+    parts: Pairs = {}
+    for name, (a, b) in pairs.items():
+        for part, rows in merged.get(name, {name: len(b)}).items():
+            parts[part], b = Pair(a, b[:rows]), b[rows:]
+    return parts
+
+
+def joined(pairs: Pairs, merged: Merged) -> Pairs:
+    """A merged matrix has the ranks of its parts together, unless they share their a."""
+    result = dict(pairs)
+    for name, parts in merged.items():
+        found = {part: pairs[part] for part in parts if part in pairs}
+        widths = {pair.a.shape[1] for pair in found.values()}
+        if name in pairs or len(widths) != 1 or any(len(found[n].b) != parts[n] for n in found):
+            continue  # what is left does not fit the model, which `Adapter` reports
+        starts = dict(zip(parts, accumulate(parts.values(), initial=0), strict=False))
+        terms: dict[bytes, Pair] = {}
+        for part, (a, b) in found.items():
+            zeros = np.zeros((sum(parts.values()), len(a)), b.dtype)
+            terms.setdefault(a.tobytes(), Pair(a, zeros)).b[starts[part] :][: len(b)] = b
+            del result[part]
+        all_a, all_b = zip(*terms.values(), strict=True)
+        result[name] = Pair(np.vstack(all_a), np.hstack(all_b))
+    return result
 
 
 def check_size(size: int, file: str) -> None:

@@ -6,6 +6,8 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from numpy.typing import NDArray
+
 from tablm.formats import gguf_writing, safetensors
 from tablm.formats.floats import Floats as Floats
 from tablm.formats.transformers_tensors import Names
@@ -19,7 +21,7 @@ def pairs_apart(rows: Floats, head_size: int) -> Floats:
     return rows.reshape(-1, head_size // 2, 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
 
 
-def pairs_together(rows: Floats, head_size: int) -> Floats:
+def pairs_together(rows: NDArray[Any], head_size: int) -> NDArray[Any]:
     return rows.reshape(-1, 2, head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
 
 

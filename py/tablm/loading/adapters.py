@@ -37,9 +37,7 @@ async def read_adapter(model: Model, source: object, token: str | None = None) -
         pairs, interleaved = await _read(files, network)
     finally:
         await files.pause()
-    for cause in filter(None, map(network.refusal_to_adapt, pairs)):
-        raise UnsupportedError(f"tablm cannot use {files.main}: {cause}.")
-    layers = network.linears()
+    pairs, layers = adapter_files.joined(pairs, network.merged_matrices()), network.linears()
     pairs = {n: p for n, p in pairs.items() if n in layers or not network.ignores(f"{n}.weight")}
     rank = max((len(pair.a) for pair in pairs.values()), default=0)
     if not rank:
@@ -48,7 +46,7 @@ async def read_adapter(model: Model, source: object, token: str | None = None) -
 
 
 async def _read(files: ModelFiles, network: Transformer) -> tuple[Pairs, bool]:
-    """The pairs, and whether RoPE's are neighbours in them."""
+    """The pairs, and whether their rows and columns are in another order than transformers'."""
     file, architecture = await files.open(files.main), network.architecture
     start = await file.read(0, min(4, file.size))
     if start == b"PK\x03\x04":

@@ -8,6 +8,7 @@ import numpy as np
 
 from tablm import gpu, nn, ops
 from tablm.errors import UnsupportedError
+from tablm.formats.adapter_files import Merged, Order
 from tablm.formats.gguf import TensorInfo
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.formats.transformers_config import TransformersConfig
@@ -126,9 +127,10 @@ class Block(nn.Module):
 
 
 class Qwen35(Transformer):
+    config: Config
     model_type = "qwen3_5"
     sampling = MappingProxyType({"temperature": 1.0, "top_k": 20, "top_p": 0.95})
-    finetuning_obstacle = "DeltaNet has no backward pass here."
+    gguf_interleaves = True  # its converter deals DeltaNet's value heads out to the key heads
     names: ClassVar = {
         **Transformer.names,
         ".post_attention_layernorm": ".post_attention_norm",
@@ -146,6 +148,7 @@ class Qwen35(Transformer):
     def __init__(self, config: Config, drafts: int = 0) -> None:
         super().__init__(config, [Block(config, layer) for layer in config.layers])
         self._drafts = range(len(self.blk), len(self.blk) + drafts)
+        self.interleaved = not config.delta.grouped
 
     @classmethod
     def from_gguf(cls, file: Hyperparameters) -> Self:
@@ -200,10 +203,34 @@ class Qwen35(Transformer):
         drafts = ("mtp.", *(f"blk.{n}." for n in self._drafts))
         return name.startswith(drafts) or super().ignores(name)
 
-    def refusal_to_adapt(self, name: str) -> str | None:
-        """transformers and GGUF order their heads differently."""
-        own = name.endswith(("attn_qkv", "attn_gate", "ssm_alpha", "ssm_beta", "ssm_out"))
-        return "it changes DeltaNet's matrices" if own else None
+    def gguf_orders(self) -> dict[str, Order]:
+        delta = self.config.delta
+        heads = np.arange(delta.value_heads).reshape(delta.key_heads, -1).T.ravel()
+        values = np.arange(delta.value_width).reshape(delta.value_heads, -1)[heads].ravel()
+        keys = np.arange(delta.channels - delta.value_width)
+        qkv = np.concatenate([keys, len(keys) + values])
+        orders = {
+            "attn_qkv": Order(qkv),
+            "attn_gate": Order(values),
+            "attn_qkv_gate": Order(np.concatenate([qkv, len(qkv) + values])),
+            "ssm_beta": Order(heads),
+            "ssm_alpha": Order(heads),
+            "ssm_beta_alpha": Order(np.concatenate([heads, len(heads) + heads])),
+            "ssm_out": Order(columns=values),
+        }
+        return {n: orders[kind] for n in self.linears() if (kind := n.split(".")[-1]) in orders}
+
+    def merged_matrices(self) -> Merged:
+        delta, merged = self.config.delta, {}
+        for layer in self.config.layers:
+            blk = f"blk.{layer.index}"
+            if layer.merged_qkv_gate:
+                parts = {f"{blk}.attn_qkv": delta.channels, f"{blk}.attn_gate": delta.value_width}
+                merged[f"{blk}.attn_qkv_gate"] = parts
+            if layer.merged_beta_alpha:
+                parts = dict.fromkeys((f"{blk}.ssm_beta", f"{blk}.ssm_alpha"), delta.value_heads)
+                merged[f"{blk}.ssm_beta_alpha"] = parts
+        return merged
 
 
 def _layers(file: Hyperparameters) -> list[Layer]:

@@ -5,7 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from tablm import nn, ops
+from tablm.formats.adapter_files import Merged, Order
+from tablm.formats.exports import TURNED, pairs_together
 from tablm.formats.gguf import TensorInfo
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.formats.transformers_config import TransformersConfig
@@ -61,8 +65,7 @@ class Transformer(nn.Network, ABC):
     ties_head: ClassVar[bool] = False  # where config.json does not say
     adds_bos: ClassVar[bool] = False  # whatever a folder's tokenizer says
     visible_tokens: ClassVar[tuple[str, ...]] = ()  # special in a folder, yet part of a reply
-    gguf_interleaves: ClassVar[bool] = False  # whether GGUFs reorder q and k for RoPE
-    finetuning_obstacle: ClassVar[str | None] = None
+    gguf_interleaves: ClassVar[bool] = False  # whether GGUFs reorder any matrix: see `gguf_orders`
     outer_name: ClassVar[str] = "model"  # what transformers calls all but the head
     layers_name: ClassVar[str] = "layers"
     # transformers' name of each module or tensor, and ours. A leading dot means "in each layer".
@@ -122,9 +125,17 @@ class Transformer(nn.Network, ABC):
         """Whether files may hold this tensor, though it is no weight and changes nothing."""
         return name == "rope_freqs.weight" or name.startswith(("v.", "a.", "mm."))  # other senses
 
-    def refusal_to_adapt(self, name: str) -> str | None:
-        """Why an adapter from elsewhere cannot change this matrix, if it cannot."""
-        return None
+    def gguf_orders(self) -> dict[str, Order]:
+        """How its matrices lie when they are `interleaved`, for their adapters to follow."""
+        return {
+            name: Order(pairs_together(np.arange(layer.weight.rows)[:, None], self.head_size)[:, 0])
+            for name, layer in self.linears().items()
+            if self.head_size and name.endswith(TURNED)
+        }
+
+    def merged_matrices(self) -> Merged:
+        """Those that this file has as one, and transformers as several."""
+        return {}
 
     @property
     def is_multimodal(self) -> bool:

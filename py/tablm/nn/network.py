@@ -55,9 +55,8 @@ class Network(Module):
     shape: Shape | None = None  # if it was made from one
     residual_outputs: tuple[str, ...] = ()  # how the names end of the weights that start at zero
     disk_table: str | None = None  # a weight that is only looked up by token, so may stay on disk
-    # Whether the rows of q and k have RoPE's pairs as neighbours, and the size of those heads.
-    interleaved: bool = False
-    head_size: int = 0
+    interleaved: bool = False  # RoPE's pairs or DeltaNet's heads lie as in a GGUF, not a folder
+    head_size: int = 0  # of q and k, if RoPE's pairs may be reordered
 
     @property
     def architecture(self) -> str:

@@ -9,24 +9,54 @@ from tablm.training.settings import Settings
 
 ATTENTION = ("attn_q", "attn_k", "attn_v", "attn_output")
 MLP = ("ffn_gate", "ffn_up", "ffn_down")
-_IN_TRANSFORMERS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+DELTA_NET = ("attn_qkv", "attn_gate", "ssm_out", "ssm_beta", "ssm_alpha")
+MATRICES = ATTENTION + MLP + DELTA_NET
+_IN_TRANSFORMERS = (
+    *("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"),
+    *("in_proj_qkv", "in_proj_z", "out_proj", "in_proj_b", "in_proj_a"),
+)
 TARGETS = {
     "all": ATTENTION + MLP,
     "attention": ATTENTION,
     "mlp": MLP,
-    **{name: (name,) for name in ATTENTION + MLP},
-    **{theirs: (ours,) for theirs, ours in zip(_IN_TRANSFORMERS, ATTENTION + MLP, strict=True)},
+    **{name: (name,) for name in MATRICES},
+    **{theirs: (ours,) for theirs, ours in zip(_IN_TRANSFORMERS, MATRICES, strict=True)},
 }
 
 
 def adapted_layers(names: Collection[str], targets: tuple[str, ...]) -> list[str]:
-    """GPT-2 has q, k and v in one matrix."""
-    is_merged, chosen = any(n.endswith("attn_qkv") for n in names), set(ATTENTION[:3]) & {*targets}
-    if is_merged and 0 < len(chosen) < 3:
-        raise UsageError("This model has q, k and v in one matrix. Target all three, or none.")
-    if not (found := [n for n in names if n.endswith(targets + ("attn_qkv",) * bool(chosen))]):
+    kinds = {name: name.rpartition(".")[2] for name in names}
+    chosen = {*targets} | _implied({*targets})
+    for merged, parts in _merged(has_delta_net="ssm_out" in kinds.values()).items():
+        if chosen >= {*parts}:
+            chosen.add(merged)
+        elif chosen & {*parts} and merged in kinds.values():
+            raise UsageError(
+                f"This model has {', '.join(parts[:-1])} and {parts[-1]} in one matrix. "
+                "Target all of them, or none."
+            )
+    if not (found := [name for name, kind in kinds.items() if kind in chosen]):
         raise UsageError(f"This model has no {' or '.join(targets)}. Choose other targets.")
     return found
+
+
+def targets_of(names: Collection[str], architecture: str) -> list[str]:
+    """Those that adapt these layers."""
+    merged, kinds = _merged(architecture != "gpt2"), {name.rpartition(".")[2] for name in names}
+    parts = {part for kind in kinds for part in merged.get(kind, (kind,))}
+    return [kind for kind in MATRICES if kind in parts]
+
+
+def _implied(targets: set[str]) -> set[str]:
+    """All of attention also stands for DeltaNet's large matrices, which take its place."""
+    return {*DELTA_NET[:3]} if targets >= {*ATTENTION} else set()
+
+
+def _merged(has_delta_net: bool) -> dict[str, tuple[str, ...]]:
+    """The matrices that stand for several targets. DeltaNet's attn_qkv is a target of its own."""
+    if has_delta_net:
+        return {"attn_qkv_gate": DELTA_NET[:2], "ssm_beta_alpha": DELTA_NET[3:]}
+    return {"attn_qkv": ATTENTION[:3]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +90,8 @@ class FinetuneConfig(Settings):
         if not given or not all(isinstance(name, str) and name in TARGETS for name in given):
             raise UsageError(f"targets must be some of {', '.join(TARGETS)}; not {given!r:.80}.")
         chosen = {layer for name in given for layer in TARGETS[name]}
-        object.__setattr__(self, "targets", tuple(n for n in ATTENTION + MLP if n in chosen))
+        chosen -= _implied(chosen)  # so that equal choices are equal settings
+        object.__setattr__(self, "targets", tuple(n for n in MATRICES if n in chosen))
         object.__setattr__(self, "rank", int(self.rank))
         for name in "alpha", "held_out":
             object.__setattr__(self, name, float(getattr(self, name)))

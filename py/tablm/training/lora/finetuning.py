@@ -16,7 +16,7 @@ from tablm.training import resuming
 from tablm.training.checkpoint import Checkpoint
 from tablm.training.history import History
 from tablm.training.lora import lessons
-from tablm.training.lora.config import ATTENTION, MLP, FinetuneConfig, adapted_layers
+from tablm.training.lora.config import FinetuneConfig, adapted_layers, targets_of
 from tablm.training.lora.lessons import Examples
 from tablm.training.lora.packing import (
     DESCRIPTION_VERSION,
@@ -99,13 +99,11 @@ async def check_adapts(run: FinetuningRun, model: Model) -> None:
 def _check_base(model: Model) -> None:
     lessons.check_model(model)
     network = model.engine.network
-    family = models.published(network)
-    if not family or family.finetuning_obstacle:
-        able = [name for name, each in models.families().items() if not each.finetuning_obstacle]
-        go_on = "Go on training it with tablm.pretrain(data, start_from=...)."
+    if not models.published(network):
+        able = ", ".join(models.families())
         raise UnsupportedError(
-            f"{model.name} is a {network.architecture}, and tablm fine-tunes {', '.join(able)}. "
-            f"{family.finetuning_obstacle if family else go_on}"
+            f"{model.name} is a {network.architecture}, and tablm fine-tunes {able}. "
+            "Go on training it with tablm.pretrain(data, start_from=...)."
         )
     if model.low_memory:
         raise UnsupportedError("Fine-tuning needs the whole model: load it with low_memory=False.")
@@ -126,9 +124,7 @@ async def _identity(model: Model) -> dict[str, str]:
 
 
 def _shaped_like(adapter: Adapter) -> dict[str, Any]:
-    kinds = {name.rpartition(".")[2] for name in adapter.pairs}
-    kinds |= {*ATTENTION[:3]} if "attn_qkv" in kinds else set()
-    return {"rank": adapter.rank, "targets": [kind for kind in ATTENTION + MLP if kind in kinds]}
+    return {"rank": adapter.rank, "targets": targets_of(adapter.pairs, adapter.architecture)}
 
 
 def _check_holds(config: FinetuneConfig, adapter: Adapter, model: Model) -> None:
