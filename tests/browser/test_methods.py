@@ -5,6 +5,7 @@ import pytest
 
 import tablm
 from tablm import ops
+from tablm.formats.adapter_files import Pair
 from tests.browser.runs import delete_all_runs, downloaded, picked, read, state_bytes
 from tests.browser.support import error, golden, shared_model
 from tests.browser.test_finetuning import SMALL, in_own_order
@@ -22,10 +23,12 @@ async def check_step(run, rows, expected):
     gradients = await read(run, "gradients")
     names = [key.split("/")[1] for key in expected if key.startswith(f"{method}.gradient/")]
     assert len(names) >= 14
+    layers = {name[:-2] for name in names if name != "score.weight"}
+    pairs = {n: Pair(*(expected[f"{method}.gradient/{n}.{half}"] for half in "ab")) for n in layers}
+    theirs = {name: expected[f"{method}.gradient/{name}"] for name in names}
+    theirs |= {f"{name}.b": pair.b for name, pair in in_own_order(network, pairs).items()}
     for name in names:
-        theirs = expected[f"{method}.gradient/{name}"]
-        theirs = in_own_order(network, name[:-2], theirs) if name.endswith(".b") else theirs
-        assert error(gradients[name], theirs) < 1e-3, name
+        assert error(gradients[name], theirs[name]) < 1e-3, name
     await run.close()
 
 

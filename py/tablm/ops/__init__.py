@@ -3,7 +3,7 @@
 from tablm.ops.arithmetic import exp, log, relu, sigmoid, sqrt, tanh
 from tablm.ops.attention import KeyValues, append, attention
 from tablm.ops.batched import batched_matmul, masked_fill
-from tablm.ops.delta_net import DeltaHeads, DeltaState, Route, convolve, delta_rule
+from tablm.ops.delta_net import DeltaHeads, DeltaSequences, DeltaState, Route, convolve, delta_rule
 from tablm.ops.dropout import dropout
 from tablm.ops.elementwise import formula, gelu, log_sigmoid, relu_squared, silu, softcap
 from tablm.ops.embed import embed, gather, segment_sum
@@ -17,6 +17,7 @@ from tablm.ops.tensor import SlicedTensor, Tensor
 
 __all__ = [
     "DeltaHeads",
+    "DeltaSequences",
     "DeltaState",
     "KeyValues",
     "Rotation",
