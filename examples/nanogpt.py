@@ -92,10 +92,16 @@ async def train(gpt, weights, data, steps, batch=16, peak_rate=2e-3):
         optimizer.update(gradients)
         return loss
 
+    queued = []
     for number in range(steps):
         warmup, cosine = min(1, 10 * (number + 1) / steps), math.cos(math.pi * number / steps)
         optimizer.learning_rate = peak_rate * warmup * (0.55 + 0.45 * cosine)
-        yield await step(*split(await data.batch(0, number, batch, gpt.config.context)))
+        rows = await data.batch(0, number, batch, gpt.config.context)
+        queued.append(await step.queue(*split(rows)))
+        if len(queued) == 2:  # one step runs and one waits, so that the GPU is never idle
+            yield await queued.pop(0)
+    for last in queued:
+        yield await last
 
 
 async def sample(gpt, tokens, count, temperature=0.8):

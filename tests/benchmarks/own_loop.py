@@ -14,7 +14,7 @@ import tablm
 WARM, TIMED = 30, 200
 
 await eval_code_async(
-    await (await pyfetch("files/nanogpt.py")).text(), own := {"__name__": __name__}
+    await (await pyfetch("files/nanogpt.py")).text(), own := {"__name__": "builtins"}
 )
 data = await tablm.dataset("moby-dick", vocab_size=8192)
 preset = tablm.training.PRESETS["tabgpt"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tablm
-from tablm import nn, ops
+from tablm import gpu, nn, ops
 from tests.browser.runs import started, state_bytes, text_data
 from tests.browser.support import error, fetch, golden, normal, pretend, shared_model
 from tests.oracles import training_cases as cases
@@ -252,3 +252,19 @@ async def test_a_run_with_dropout_resumes_exactly_and_evaluates_without(training
     assert scores[0].logprobs[0] == pytest.approx(-losses[0], abs=1e-2)
     for name in "whole", "broken":
         await tablm.delete_run(name)
+
+
+@pytest.mark.targets("dawn")
+async def test_a_weight_that_is_assigned_is_rounded_again():
+    line = nn.Linear(16, 16, init=1)
+    weights = await tablm.trainable(line, precision="mixed")
+    value = tablm.value_and_grad(lambda x: line(x).mean() / 1024, weights)
+
+    @tablm.jit
+    def before_and_after(x):
+        gpu.Trace.current().arena.variants = {"dense": "matrix"}
+        first, _ = value(x)
+        line.weight.assign(line.weight * 3)
+        return first, value(x)[0]
+
+    assert await before_and_after(np.ones((16, 16))) == (1 / 64, 3 / 64)

@@ -1,6 +1,8 @@
 """The values of a network that have names, and the pass that keeps and edits them."""
 
 import fnmatch
+import functools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -59,6 +61,7 @@ class Points:
         trace, _ = engine.trace(Look((), FEWEST_KEYS), 1)
         self.usual = list(trace.named)  # what `activations` gives by default
         self._shapes = {name: view.shape[1:] for name, view in trace.points.items()}
+        self._names = tuple(self._shapes)
 
     def described(self) -> dict[str, tuple[int | str, ...]]:
         return {
@@ -81,7 +84,7 @@ class Points:
         )
 
     def check_size(self, names: Iterable[str], rows: int, tokens: int) -> None:
-        count = sum(np.prod(self.shape(name, rows, tokens), dtype=np.int64) for name in names)
+        count = sum(math.prod(self.shape(name, rows, tokens)) for name in names)
         if count > MOST_NUMBERS:
             raise UsageError(
                 f"Those values take over 1 GiB for {rows:,} tokens. Ask for fewer, or `last` few."
@@ -91,9 +94,7 @@ class Points:
         """In the network's order. A * stands for any one part of a name."""
         found = set[str]()
         for each in [wanted] if isinstance(wanted, str) else in_order(wanted, "a list of names"):
-            parts = each.count(".") if isinstance(each, str) else -1
-            alike = [name for name in self._shapes if name.count(".") == parts]
-            if not (own := alike and fnmatch.filter(alike, each)):
+            if not (own := isinstance(each, str) and _matches(self._names, each)):
                 raise UsageError(f"There is no point {shown(each)}. `model.points` lists them.")
             found.update(own)
         return [name for name in self._shapes if name in found]
@@ -109,6 +110,11 @@ class Points:
                 if functions.setdefault(name, function) is not function:
                     raise UsageError(f"edit has two functions for {name}.")
         return {name: functions[name] for name in self._shapes if name in functions}
+
+
+@functools.lru_cache(maxsize=256)  # a sweep asks again and again
+def _matches(names: tuple[str, ...], wanted: str) -> list[str]:
+    return fnmatch.filter([name for name in names if name.count(".") == wanted.count(".")], wanted)
 
 
 def is_pattern(name: str) -> bool:

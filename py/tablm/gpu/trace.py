@@ -77,7 +77,8 @@ class Trace:
     named: dict[str, View] = field(default_factory=dict)
     additions: Mapping[str, View] = field(default_factory=dict)  # to the values of those names
     calls: dict[Hashable, tuple[View, View]] = field(default_factory=dict)  # each module's x and y
-    conversions: dict[Hashable, Any] = field(default_factory=dict)  # each is made only once
+    # By function and place, so that each is made only once.
+    conversions: dict[tuple[Any, Hashable], Any] = field(default_factory=dict)
     is_step: bool = False  # each row is the next token of a sequence of its own
     layer: Hashable = None  # that is being recorded
     points: dict[str, View] = field(default_factory=dict)  # `named`, and those inside the layers

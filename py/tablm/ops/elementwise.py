@@ -7,9 +7,13 @@ import numpy as np
 
 from tablm import gpu
 from tablm.errors import UsageError
-from tablm.ops.matmul import product
+from tablm.gpu.view import ceil_div
+from tablm.ops.launch import THREADS
+from tablm.ops.matmul import add_splits, product
 from tablm.ops.tape import Columns, NoGradient, like, remember
 from tablm.ops.tensor import Tensor
+
+MOST_SPLITS = 64
 
 
 def formula(expression: str, *operands: Tensor, into: Tensor | None = None) -> Tensor:
@@ -53,8 +57,11 @@ def _apply(expression: str, *operands: Tensor, into: Tensor | None = None) -> Te
 
 
 def add(a: Tensor, b: Tensor) -> Tensor:
-    """The sum is f32 if either is, so that a residual stream never loses precision."""
-    y = _apply("{0} + {1}", a, b, into=Tensor.empty(a.shape) if b.dtype == "F32" else None)
+    """The sum is f32 if either is, so that a residual stream never loses precision. A bias, which
+    is one row, does not count.
+    """
+    is_wide = b.dtype == "F32" and b.rows == a.rows
+    y = _apply("{0} + {1}", a, b, into=Tensor.empty(a.shape) if is_wide else None)
     return remember(y, (a, b), lambda dy: (dy, sum_to(b, dy)))
 
 
@@ -108,15 +115,25 @@ def _function(x: Tensor, value: str, slope: str, *, slope_from_output: bool = Fa
 
 
 def sum_to(operand: Tensor, gradient: Tensor) -> Tensor:
-    """The gradient of an operand that was broadcast is a sum, here a product with ones."""
+    """The gradient of an operand that was broadcast is a sum."""
     if operand.rows < gradient.rows:
-        ones = Tensor.constant(np.ones((1, gradient.rows)))
-        sums = Tensor.empty((1, gradient.width))
-        gradient = product(ones, gradient, sums, w_transposed=True, exact=True)
+        gradient = _column_sums(gradient)
     if operand.width < gradient.width:
         ones = Tensor.constant(np.ones((1, gradient.width)))
         gradient = product(gradient, ones, Tensor.empty((gradient.rows, 1)), exact=True)
     return replace(gradient, shape=operand.shape)
+
+
+def _column_sums(x: Tensor) -> Tensor:
+    splits = min(MOST_SPLITS, x.rows)
+    partial, sums = Tensor.empty((1, splits * 4 * x.quads)), Tensor.empty((1, x.width))
+    grid = ceil_div(x.quads, THREADS), 1, splits
+    constants = {"splits": splits, "threads": THREADS}
+    gpu.dispatch(
+        "elementwise/column_sums", grid, reads={"x": x}, writes={"y": partial}, **constants
+    )
+    add_splits(partial, splits, sums)
+    return sums
 
 
 def spread_to(x: Tensor, part: Tensor) -> Tensor:

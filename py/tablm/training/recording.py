@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import weakref
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Generator, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,23 @@ class _Recording(NamedTuple):
     lenders: set[gpu.Arena]  # of the weights that it uses
 
 
+class _Result:
+    """Unlike a coroutine, it may be dropped without being awaited."""
+
+    def __init__(self, result: Any, arena: gpu.Arena) -> None:
+        self._result, self._reads = result, {x: arena.read(x) for x in _tensors(result)}
+        self._finished = None if self._reads else arena.finish()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        if self._finished:
+            yield from self._finished.__await__()
+        arrays = {}
+        for tensor, read in self._reads.items():
+            array = yield from read.__await__()
+            arrays[tensor] = array.flat[0] if array.size == 1 else array
+        return _replaced(self._result, arrays.__getitem__)
+
+
 class Jitted:
     """From `tablm.jit`. Await a call for its result."""
 
@@ -35,21 +52,26 @@ class Jitted:
         self._function, self._seed, self._calls = function, seed, 0
         self._recordings: dict[Hashable, _Recording] = {}
         self._lock = asyncio.Lock()
-        self._previous: Awaitable[None] | None = None
         weakref.finalize(self, _close_all, self._recordings)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if gpu.Trace.is_open():  # it becomes part of the function that calls it
             return self._function(*arguments, **keywords)
+        return self._finish(self.queue(*arguments, **keywords))
+
+    def queue(self, *arguments: Any, **keywords: Any) -> Awaitable[Awaitable[Any]]:
+        """Await it to start the work, and what that gives for the result, however much later."""
         given: list[tuple[int | str, object]] = [*enumerate(arguments), *keywords.items()]
-        return self._run({key: _as_array(value) for key, value in given})
+        return self._queue({key: _as_array(value) for key, value in given})
 
     def close(self) -> None:
         """Free its GPU memory. Another call records it again."""
         _close_all(self._recordings)
-        self._previous = None
 
-    async def _run(self, arrays: dict[int | str, NDArray[Any]]) -> Any:
+    async def _finish(self, queued: Awaitable[Awaitable[Any]]) -> Any:
+        return await (await queued)
+
+    async def _queue(self, arrays: dict[int | str, NDArray[Any]]) -> Awaitable[Any]:
         async with self._lock:
             program, inputs, seed, result, _ = await self._recording(arrays)
             arena = program.arena
@@ -61,13 +83,7 @@ class Jitted:
             arena.write(seed, np.array([self._seed, self._calls], np.uint32))
             self._calls += 1
             program.run()
-            reads = {tensor: arena.read(tensor) for tensor in _tensors(result)}
-            # With nothing to read, one call runs and one waits, so the GPU is never idle.
-            waiting, self._previous = self._previous, None if reads else arena.finish()
-        if waiting:
-            await waiting
-        values = {tensor: await read for tensor, read in reads.items()}
-        return _replaced(result, lambda tensor: _as_result(values[tensor]))
+            return _Result(result, arena)
 
     async def _recording(self, arrays: dict[int | str, NDArray[Any]]) -> _Recording:
         key = tuple((name, array.shape, array.dtype.kind == "f") for name, array in arrays.items())
@@ -75,10 +91,9 @@ class Jitted:
         # Its weights may have been replaced, as when a notebook's cell runs again.
         if found and any(arena.closed or arena.failed for arena in found.lenders):
             found.program.arena.close()
-            found = self._previous = None
+            found = None
         if len(self._recordings) == MOST_RECORDINGS:
             self._recordings.pop(next(iter(self._recordings))).program.arena.close()
-            self._previous = None
         self._recordings[key] = found = found or await self._record(arrays)
         return found
 
@@ -146,10 +161,6 @@ def _readable(tensor: Tensor) -> Tensor:
         raise UsageError(f"{tensor} holds ids, which a function under jit cannot give back.")
     gpu.dispatch_formula(copy := Tensor.empty(tensor.shape), "{0}", [tensor])
     return copy
-
-
-def _as_result(array: NDArray[Any]) -> Any:
-    return array.flat[0] if array.size == 1 else array
 
 
 def _tensors(result: Any) -> list[Tensor]:
