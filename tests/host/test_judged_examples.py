@@ -66,10 +66,10 @@ def test_a_wrong_row_is_named(method, row, cause):
 
 @pytest.mark.filterwarnings("ignore")
 def test_labels_as_spreadsheets_and_pandas_write_them():
-    file = "Review;Stars\na;10\nb;2.0\nc; 2\nd;\ne;Bad\nf;bad\n"
+    file = "Review;Stars\na;10\nb;2.0\nc; 2\nd;\ne;Bad\nf;bad.\n"
     examples = read(file, method="classify", columns={"text": "review", "label": "stars"})
-    assert [*examples.labels.items()] == [("Bad", 1), ("bad", 1), ("2", 2), ("10", 1)]
-    assert ["line 5" in examples.warnings[0], "'Bad', 'bad'" in examples.warnings[1]] == [True] * 2
+    assert [*examples.labels.items()] == [("Bad", 1), ("bad.", 1), ("2", 2), ("10", 1)]
+    assert ["line 5" in examples.warnings[0], "'Bad', 'bad.'" in examples.warnings[1]] == [True] * 2
     assert read(examples.as_jsonl(), method="classify").fingerprint == examples.fingerprint
 
 

@@ -87,5 +87,6 @@ def _stretches(examples: lessons.Examples, index: int) -> list[tuple[str, bool]]
     example, stretches = examples.lessons[index].example, examples.preview(index)
     if example.rejected:
         rejected = examples.preview(index, rejected=True)
-        return [("CHOSEN\n", False), *stretches, ("\n\nREJECTED\n", False), *rejected]
+        shown_already = rejected[:1] == stretches[:1]
+        return [*stretches, ("\n\nRejected:\n", False), *rejected[shown_already:]]
     return [*stretches, ("\n→ ", False), (example.label, True)] if example.label else stretches

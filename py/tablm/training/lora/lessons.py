@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -219,8 +220,11 @@ async def _tokenized(model: Model, name: str, found: list[Example], said: list[s
         await pacer.pause("tokenizing", count, len(found))
     made = Examples(name, lessons, tokenizer, source)
     made._reading_warnings, made.warnings = said, said + remarks.sentences()
-    spellings = Counter(label.casefold() for label in made.labels)
-    if alike := [label for label in made.labels if spellings[label.casefold()] > 1]:
+    plain = {
+        label: unicodedata.normalize("NFKC", label).casefold().rstrip(".") for label in made.labels
+    }
+    spellings = Counter(plain.values())
+    if alike := [label for label in plain if spellings[plain[label]] > 1]:
         made.warnings.append(f"In {name}, {alike!r:.200} are learned as different labels.")
     return made
 
