@@ -170,7 +170,7 @@ def test_bad_arguments():
     [
         ("gpt-2", {"pre": "tekken"}, UnsupportedError, "pre-tokenizer 'tekken'"),
         ("gpt-2", {"pre": None}, UnsupportedError, "'default'.*Convert the model again"),
-        ("gpt-2", {"model": "bert"}, UnsupportedError, "tokenizer 'bert'"),
+        ("gpt-2", {"model": "rwkv"}, UnsupportedError, "tokenizer 'rwkv'"),
         ("gpt-2", {"model": "llama"}, UnsupportedError, "no byte tokens"),
         ("gpt-2", {"model": None}, FormatError, "no tokenizer"),
         ("gpt-2", {"merges": None}, FormatError, "merges is missing"),

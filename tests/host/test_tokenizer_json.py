@@ -132,7 +132,7 @@ def changed(model=(), **changes):
     ("changes", "cause"),
     [
         ({"version": "3.0"}, "version 3.0"),
-        ({"model": {"type": "Unigram"}}, "type Unigram"),
+        ({"model": {"type": "WordLevel"}}, "type WordLevel"),
         ({"model": {"dropout": 0.1}}, "dropout"),
         ({"model": {"end_of_word_suffix": "</w>"}}, "end_of_word_suffix"),
         ({"model": {"byte_fallback": False}}, "byte_fallback"),
@@ -140,8 +140,8 @@ def changed(model=(), **changes):
         ({"pre_tokenizer": {"type": "Whitespace"}}, "Whitespace"),
         ({"normalizer": None, "pre_tokenizer": metaspace("first", split=True)}, "Metaspace"),
         ({"normalizer": None, "pre_tokenizer": byte_level("[a-z]+")}, r"\[a-z\]\+"),
-        ({"post_processor": {"type": "RobertaProcessing"}}, "RobertaProcessing"),
-        ({"added_tokens": [added(4, "<mask>", True) | {"lstrip": True}]}, "lstrip.*<mask>"),
+        ({"post_processor": {"type": "Mirror"}}, "Mirror"),
+        ({"added_tokens": [added(4, "<mask>", True) | {"rstrip": True}]}, "rstrip.*<mask>"),
     ],
 )
 def test_other_tokenizers_are_refused_by_name(changes, cause):

@@ -26,6 +26,7 @@ MAX_BATCH = 256
 LOG_LEVEL_ERROR = 4
 TYPE_F32 = 0
 FLASH_ATTENTION_OFF = 0
+POOLING_RANK = 4
 
 
 def _fields(ctype: Any, names: str) -> list[tuple[str, Any]]:
@@ -101,6 +102,7 @@ def _library() -> ct.CDLL:
         "llama_set_adapters_lora": (i32, [ptr, ptr, ct.c_size_t, ptr]),
         "llama_free": (None, [ptr]),
         "llama_decode": (i32, [ptr, _Batch]),
+        "llama_get_embeddings_seq": (ct.POINTER(ct.c_float), [ptr, i32]),
         "llama_get_logits": (ct.POINTER(ct.c_float), [ptr]),
     }
     for name, (result, arguments) in signatures.items():
@@ -186,8 +188,23 @@ class Llama:
         finally:
             self._lib.llama_free(context)
 
-    def _new_context(self, length: int) -> int:
+    def pooled(self, ids: Sequence[int], width: int, *, rank: bool = False) -> NDArray[np.float32]:
+        """An embedder's vector, or with `rank` a reranker's outputs."""
+        context = self._new_context(len(ids), embeddings=True, rank=rank)
+        try:
+            tokens = (ct.c_int32 * len(ids))(*ids)
+            if code := self._lib.llama_decode(context, _Batch(len(ids), tokens)):
+                raise RuntimeError(f"llama_decode returned {code}")
+            found = self._lib.llama_get_embeddings_seq(context, 0)
+            return np.ctypeslib.as_array(found, (width,)).copy()
+        finally:
+            self._lib.llama_free(context)
+
+    def _new_context(self, length: int, *, embeddings: bool = False, rank: bool = False) -> int:
         params = self._lib.llama_context_default_params()
+        params.embeddings = embeddings
+        if rank:
+            params.pooling_type = POOLING_RANK
         params.n_ctx = max(length, MAX_BATCH)
         params.n_batch = params.n_ubatch = MAX_BATCH
         params.n_threads = params.n_threads_batch = self._threads

@@ -55,6 +55,7 @@ class ModelFile:
         for key, value in metadata.items():
             is_count = type(value) is int and value >= 0  # llama.cpp wants these unsigned
             value_type = gguf.GGUFValueType.UINT32 if is_count else None
+            value_type = gguf.GGUFValueType.ARRAY if isinstance(value, bytes) else value_type
             writer.add_key_value(key, value, value_type or gguf.GGUFValueType.get_type(value))
         return writer
 

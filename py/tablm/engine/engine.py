@@ -20,6 +20,7 @@ from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.ops import Tensor, table
 
 MOST_ROWS = 512  # of a pass
+MOST_UNCACHED_ROWS = 1 << 15  # of one without a cache, in which a text must lie whole
 KV_TYPES = {"F32": "F32", "F16": "F16", "Q8_0": "KV8"}  # as users name them, and as kernels do
 
 # Is given the network, the `nn.Batch` and any inputs, and gives the values to read, by name.
@@ -96,6 +97,10 @@ class Engine:
         return Report(self.arena, self.most_rows)
 
     @property
+    def most_uncached_rows(self) -> int:
+        return self.most_rows if self.stage else MOST_UNCACHED_ROWS
+
+    @property
     def gpu_bytes(self) -> int:
         return self.arena.bytes_held
 
@@ -133,10 +138,10 @@ class Engine:
         self, function: Function, rows: int, *inputs: Tensor, cached: bool = True
     ) -> tuple[gpu.Trace, Mapping[str, gpu.View]]:
         """Its dispatches and its outputs, with nothing compiled."""
-        if not 0 < rows <= self.most_rows:
-            raise UsageError(f"A pass has 1 to {self.most_rows} rows, not {rows}.")
+        if not 0 < rows <= (most := self.most_rows if cached else self.most_uncached_rows):
+            raise UsageError(f"A pass has 1 to {most} rows, not {rows}.")
         batch = nn.Batch(self._table(rows), room=self.cache.room if cached else None)
-        batch.tokens = replace(self.tokens, shape=(rows,))
+        batch.tokens = replace(self._tokens(rows), shape=(rows,))
         with (
             gpu.Trace(self.arena, self.exact, additions=self.overlay.additions) as trace,
             nn.adapted(self.network, self.overlay.low_ranks),
@@ -160,7 +165,7 @@ class Engine:
             await self.cache.make_room(spans)
         if self.stage:
             await self.stage(tokens)
-        self.set_tokens(tokens)
+        self.set_tokens(tokens, recording.rows)
         for tensor, values in zip(recording.inputs, inputs, strict=True):
             self.arena.write(tensor, np.asarray(values, np.float32))
         self.queue(recording, spans, options=options)
@@ -171,8 +176,8 @@ class Engine:
             self.cache.seats[span.sequence].tokens += own if plain else [UNKNOWN] * len(own)
             row += len(own)
 
-    def set_tokens(self, tokens: Sequence[int]) -> None:
-        self.arena.write(self.tokens, np.array(tokens, np.uint32))
+    def set_tokens(self, tokens: Sequence[int], rows: int = 1) -> None:
+        self.arena.write(self._tokens(rows), np.array(tokens, np.uint32))
 
     def queue(
         self,
@@ -217,6 +222,9 @@ class Engine:
             follows = held.pop(span.sequence, None) == span.start
             if recording.cached and not (follows and span.end <= self.context):
                 raise UsageError(f"{span} must go on from a seat of its own, and fit the context.")
+
+    def _tokens(self, rows: int) -> Tensor:
+        return self.tokens if rows <= self.most_rows else self.buffer("tokens", (1, rows), "U32")
 
     def _table(self, rows: int) -> Tensor:
         return self.buffer("table", (len(table.LINES), rows), "U32")

@@ -47,12 +47,21 @@ class TransformersConfig:
         found = f"cannot be {self.values[key]!r:.80}" if key in self.values else "is missing"
         return FormatError(f"{self.name} is damaged: {key} {found}.")
 
+    def require(self, key: str, usual: object) -> None:
+        """For a setting that changes the results, and of which only one value is followed."""
+        if (stated := self.values.get(key, usual)) != usual:
+            raise UnsupportedError(
+                f"{self.name} sets {key} to {stated!r:.40}, which tablm cannot follow."
+            )
+
     @property
     def layers(self) -> int:
         return self.count("num_hidden_layers", most=MOST_LAYERS)
 
-    def sliding_layers(self, period: int) -> list[bool]:
-        usual = ["sliding_attention" if (i + 1) % period else "" for i in range(self.layers)]
+    def sliding_layers(self, period: int, first_full: int = -1) -> list[bool]:
+        usual = [
+            "sliding_attention" if (i - first_full) % period else "" for i in range(self.layers)
+        ]
         kinds = self.values.get("layer_types", usual)
         if not isinstance(kinds, list) or len(kinds) != self.layers:
             raise self.refusal("layer_types")
@@ -77,17 +86,18 @@ def of_text_model(document: Mapping[str, Any], name: str) -> TransformersConfig:
     return TransformersConfig(outer.values | outer.part("text_config").values | own, name)
 
 
-def refuse_what_would_be_ignored(config: TransformersConfig, activation: str) -> None:
+def refuse_what_would_be_ignored(
+    config: TransformersConfig, activation: str | None, bidirectional: bool = False
+) -> None:
     values = config.values
     causes = [cause for key, cause in _REFUSED.items() if values.get(key)]
-    if (
+    if not bidirectional and (
         values.get("use_bidirectional_attention") in (True, "all")
         or values.get("is_causal") is False
     ):
         causes.append("attends in both directions")
-    if (
-        stated := values.get("hidden_activation", values.get("hidden_act", activation))
-    ) != activation:
+    stated = values.get("hidden_activation", values.get("hidden_act", activation))
+    if activation and stated != activation:
         causes.append(f"has the activation {stated!r:.40}")
     if causes:
         raise UnsupportedError(

@@ -12,8 +12,9 @@ from tablm.formats.gguf import TensorInfo
 _UNUSED = re.compile(
     r"(vision_tower|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector|mtp)\."
     r"|.*\.rotary_emb\.(inv_freq|cos_cached|sin_cached)$|.*\.attn\.(masked_)?bias$"
+    r"|embeddings\.(position|token_type)_ids$"
 )
-_PREFIX = re.compile(r"((model\.)?language_model\.(model\.)?|model\.|transformer\.)?")
+_PREFIX = re.compile(r"((model\.)?language_model\.(model\.)?|(model|transformer|bert|roberta)\.)?")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Names:
         self._ours, self._theirs = spellings, {v: k for k, v in spellings.items()}
 
     def in_gguf(self, name: str) -> str | None:
+        name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")  # of old
         return _respelt(_PREFIX.sub("", name, count=1), self._ours, self._layers, "blk")
 
     def in_transformers(self, name: str) -> str:

@@ -15,7 +15,8 @@ from tablm.engine.sampling import Sampling
 from tablm.errors import TemplateError, UsageError, check_range, shown
 from tablm.generation import scoring
 from tablm.generation.chat import Chat
-from tablm.generation.open_model import Edits, OpenModel, Prompt
+from tablm.generation.embedding import EmbeddingModel
+from tablm.generation.open_model import Edits, Prompt
 from tablm.generation.openai_shape import Exchange
 from tablm.generation.saving import save
 from tablm.generation.scoring import Job, Progress, Score
@@ -29,6 +30,7 @@ from tablm.generation.stream import (
     reusable,
 )
 from tablm.generation.turns import Switches, Tools, Turns
+from tablm.models.recipe import recipe_of, wrong_use
 from tablm.tasks import together
 from tablm.text import Tokenizer
 from tablm.text.schemas import Guides
@@ -39,7 +41,7 @@ MOST_BEGUN = 128  # replies of one call, since each step looks at all that wait 
 Prompts = list[str] | list[list[int]]
 
 
-class Model(OpenModel):
+class Model(EmbeddingModel):
     """Made by `tablm.load`. `sampling` holds the settings that a call starts from."""
 
     notes: tuple[str, ...] = ()  # what went otherwise than asked when it was loaded
@@ -142,6 +144,8 @@ class Model(OpenModel):
         return exchange.chunks() if stream else await exchange.whole()
 
     def _turns(self, tools: Tools, switches: Switches) -> Turns:
+        if (recipe := recipe_of(self.engine.network)).bidirectional or recipe.pooling:
+            raise wrong_use(self.engine.network, self.name, "chat")
         if not self.chat_template:
             raise TemplateError(
                 f"{self.name} has no chat template. Use `generate`, or set `model.chat_template`."
@@ -260,6 +264,8 @@ class Model(OpenModel):
         return found if _is_several(text) else found[0]
 
     def _start(self, tokens: list[int], options: dict[str, Any], continues: bool = False) -> Stream:
+        if recipe_of(self.engine.network).bidirectional:
+            raise wrong_use(self.engine.network, self.name, "write text")
         if not self._scheduler.must_reload:
             self.engine.arena.check()
         source = self._source_of((options := dict(options)).pop("edit", None))

@@ -13,6 +13,7 @@ from tablm.arguments import check_callback, in_order
 from tablm.engine import Engine
 from tablm.errors import UsageError, shown
 from tablm.generation import stepping
+from tablm.models.recipe import recipe_of
 from tablm.ops import Tensor
 
 Array = NDArray[np.float32]
@@ -37,6 +38,10 @@ class Look:
         return {name: trace.points[name] for name in self.keep}
 
 
+def _body(network: nn.Network, batch: nn.Batch) -> dict[str, gpu.View]:
+    return {"body": network.body(network.embed(batch.tokens), batch)}
+
+
 @dataclass(frozen=True)
 class ModelConfig:
     """Where layers differ, the sizes are those of the first that has such a part."""
@@ -56,7 +61,10 @@ class Points:
     """On the GPU each has a row for each token. Users get a pattern with its heads first."""
 
     def __init__(self, engine: Engine) -> None:
-        trace, _ = engine.trace(Look((), FEWEST_KEYS), 1)
+        if recipe_of(engine.network).bidirectional:
+            trace, _ = engine.trace(_body, 1, cached=False)
+        else:
+            trace, _ = engine.trace(Look((), FEWEST_KEYS), 1)
         self.usual = list(trace.named)  # what `activations` gives by default
         self._shapes = {name: view.shape[1:] for name, view in trace.points.items()}
 

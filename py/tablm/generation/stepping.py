@@ -12,6 +12,7 @@ from tablm.engine import Engine, Recording
 from tablm.engine.sampling import Sampler
 from tablm.generation.decoding import Logits
 from tablm.generation.feeding import Feed, next_pass
+from tablm.models.recipe import recipe_of, wrong_use
 from tablm.nn.network import checked_logits
 from tablm.ops import Tensor
 from tablm.ops.sample import RANKED, recall
@@ -20,6 +21,8 @@ STEP_DISPATCHES_PER_SUBMIT = 512  # they are short, and the GPU rests 40 µs bet
 
 
 def logits(network: nn.Network, batch: nn.Batch) -> dict[str, Tensor]:
+    if recipe_of(network).bidirectional:
+        raise wrong_use(network, "This model", "predict tokens")
     whole = checked_logits(network, network(batch.tokens, batch), batch.tokens.width)
     return {"logits": whole.columns(0, network.vocab_size)}
 
@@ -58,7 +61,12 @@ class Draw:
 
 
 async def prepare(engine: Engine) -> None:
-    """Compile what generation needs. The weights may still be on their way."""
+    """Compile what the model's usual work needs. The weights may still be on their way."""
+    if (recipe := recipe_of(engine.network)).bidirectional or recipe.pooling:
+        from tablm.generation import encoding
+
+        await encoding.program(engine, encoding.FEW_ROWS, recipe.pooling)
+        return
     await asyncio.gather(decode_program(engine), engine.program(fill_cache, engine.most_rows))
 
 

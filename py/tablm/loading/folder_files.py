@@ -8,6 +8,7 @@ from tablm.storage.model_files import ModelFiles
 from tablm.storage.sources import Source
 
 GENERATION_CONFIG = "generation_config.json"
+MODULES = "modules.json"  # the stages of a model of sentence-transformers
 LARGEST_SETTINGS = 16 << 20  # Gemma 3's tokenizer_config.json has 1.2 MB
 
 Json = dict[str, Any]

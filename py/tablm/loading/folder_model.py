@@ -9,7 +9,7 @@ from tablm.formats.gguf import Header, TensorInfo
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.formats.transformers_tensors import Names
 from tablm.loading.contents import Contents, abridged
-from tablm.loading.folder_files import GENERATION_CONFIG, needed_file, read_settings
+from tablm.loading.folder_files import GENERATION_CONFIG, MODULES, needed_file, read_settings
 from tablm.loading.folder_text import read_text_parts
 from tablm.storage.choosing import CONFIG
 from tablm.storage.downloads import check_file_name
@@ -30,12 +30,10 @@ async def read_folder(files: ModelFiles) -> Contents:
     if stated.tied_head:
         tensors.pop("output.weight", None)
     header = Header(stated.metadata, tensors)
-    _require(
-        files,
-        names,
-        tensors,
-        ["token_embd.weight", *([] if stated.tied_head else ["output.weight"])],
-    )
+    _require(files, names, tensors, ["token_embd.weight"])
+    lacks_head = not stated.tied_head and "output.weight" not in tensors
+    if lacks_head and not (stated.family.may_pool and await files.find(MODULES)):  # an embedder
+        _require(files, names, tensors, ["output.weight"])
     network = models.from_gguf(Hyperparameters(header, files.name, stated.rope_freqs))
     _require(files, names, tensors, list(network.parameters()))
 
@@ -43,6 +41,10 @@ async def read_folder(files: ModelFiles) -> Contents:
     advised = {k: generation[k] for k in SAMPLING_KEYS if generation.get(k) is not None}
     network.sampling = {**network.sampling, **advised}
     make_tokenizer, template = await read_text_parts(files, config, network)
+    if stated.family.may_pool:
+        from tablm.loading import recipes
+
+        tensors |= await recipes.read_folder_recipe(files, network, config, joined, make_tokenizer)
     return Contents(network, joined, tensors, make_tokenizer, template, metadata=abridged(config))
 
 

@@ -1,6 +1,7 @@
 """The tokenizer, the end tokens and the chat templates of a Hugging Face folder."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 
 from tablm.errors import FormatError, SourceError
@@ -31,11 +32,12 @@ async def read_text_parts(
     text = await json_files.read_text(file.read, file.size, file.name, LARGEST_TOKENIZER_JSON)
     roles = await read_settings(await files.find("tokenizer_config.json"))
     if not roles.get("eos_token"):  # older folders name it in a file of its own
-        with _noted_if_unreadable(files, SPECIAL_TOKENS_MAP):
+        with noted_if_unreadable(files, SPECIAL_TOKENS_MAP):
             roles |= await read_settings(await files.find(SPECIAL_TOKENS_MAP))
     wants_bos = network.adds_bos or roles.get("add_bos_token") is True
     ends = await _end_tokens(files, config)
 
+    @functools.cache
     def make_tokenizer() -> Tokenizer:
         tokenizer = tokenizer_from_json(
             text, size=network.vocab_size, visible=network.visible_tokens
@@ -47,7 +49,7 @@ async def read_text_parts(
 
 
 @contextlib.contextmanager
-def _noted_if_unreadable(files: ModelFiles, name: str) -> Iterator[None]:
+def noted_if_unreadable(files: ModelFiles, name: str) -> Iterator[None]:
     """Most folders lack these files, and some servers say so with a refusal or a web page."""
     try:
         yield
@@ -70,7 +72,7 @@ async def _end_tokens(files: ModelFiles, config: Json) -> list[int]:
 
 async def _template(files: ModelFiles, roles: Json) -> str | None:
     if default := await _jinja(files, "chat_template.jinja"):
-        with _noted_if_unreadable(files, TOOL_USE):
+        with noted_if_unreadable(files, TOOL_USE):
             return with_tool_use(default, await _jinja(files, TOOL_USE))
         return default
     found = roles.get("chat_template")

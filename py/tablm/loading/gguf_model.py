@@ -31,12 +31,20 @@ SAMPLING_KEYS = {
 async def read_gguf(files: ModelFiles) -> Contents:
     header, file = await _read_parts(files)
     _refuse_other_kinds(header.metadata, file.name)
+    for name in "token_types.weight", "cls.output.weight":  # llama.cpp makes a vector of one row
+        if (info := header.tensors.get(name)) and len(info.shape) == 1:
+            header.tensors[name] = replace(info, shape=(1, *info.shape))
     rope_freqs = None
     if info := header.tensors.get("rope_freqs.weight"):
         if info.type != "F32" or info.nbytes > 1 << 16:
             raise FormatError(f"In {file.name}, rope_freqs.weight is not a short F32 vector.")
         rope_freqs = np.frombuffer(await file.read(info.offset, info.nbytes), "<f4").tolist()
     network = models.from_gguf(settings := Hyperparameters(header, file.name, rope_freqs))
+    if network.may_pool or settings.get("pooling_type"):
+        from tablm.loading.recipes import read_gguf_recipe
+
+        prompt = header.metadata.get("tokenizer.chat_template.rerank")
+        files.notes += read_gguf_recipe(network, settings, prompt)
     if unknown := settings.unread():
         files.notes.append(
             f"{file.name} has settings that tablm does not know, and its results may differ from "

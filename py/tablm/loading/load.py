@@ -17,6 +17,7 @@ from tablm.loading.contents import Contents
 from tablm.loading.memory import Estimate
 from tablm.loading.placement import Placement
 from tablm.loading.reading import read_contents, whole_model
+from tablm.models.recipe import recipe_of
 from tablm.ops.repack import QUANTIZED_AT_LOAD
 from tablm.storage.locating import locate
 from tablm.storage.model_files import ModelFiles
@@ -151,7 +152,8 @@ def _quantization(name: object) -> str:
 
 def _placement(files: ModelFiles, contents: Contents, options: _Options) -> Placement:
     network, tensors = contents.network, contents.tensors
-    context = network.trained_context if options.context is None else options.context
+    usual = min(recipe_of(network).longest or network.trained_context, network.trained_context)
+    context = usual if options.context is None else options.context
     check_range("context", context, 2, network.trained_context, whole=True)
     wanted = options.quantize or files.quantize
     kind = _quantization(wanted) if wanted else None

@@ -42,14 +42,22 @@ def _modules() -> dict[str, ModuleType]:
     return {n: importlib.import_module(f"{__name__}.{n}") for n in names if n != "transformer"}
 
 
-def families() -> dict[str, type[Transformer]]:
-    """By their names in GGUF."""
-    return {
-        name: value
+def _classes() -> list[tuple[str, type[Transformer]]]:
+    """Each with its name in GGUF, which may stand for several types of folder."""
+    return [
+        (name.replace("_", "-"), value)
         for name, module in _modules().items()
         for value in vars(module).values()
         if hasattr(value, "model_type") and value.__module__ == module.__name__
-    }
+    ]
+
+
+def families() -> dict[str, type[Transformer]]:
+    """By their names in GGUF. Of several classes in a file, the first runs the model."""
+    found: dict[str, type[Transformer]] = {}
+    for name, family in _classes():
+        found.setdefault(name, family)
+    return found
 
 
 def published(network: nn.Network) -> Transformer | None:
@@ -77,18 +85,23 @@ class Translation(NamedTuple):
 def translate(document: Mapping[str, Any], name: str) -> Translation:
     """A config.json, restated as GGUF's metadata."""
     config = transformers_config.of_text_model(document, name)
-    by_type = {family.model_type: (ours, family) for ours, family in families().items()}
+    both_ways = config.values.get("use_bidirectional_attention") is True
+    # Of two families with one type, the one that attends as the file says comes last, and stays.
+    ranked = sorted(_classes(), key=lambda each: each[1].recipe.bidirectional == both_ways)
+    by_type = {family.model_type: (ours, family) for ours, family in ranked}
     kind = str(document.get("model_type", "none"))
     if kind.removesuffix("_text") not in by_type:
         raise UnsupportedError(
-            f"{name} has the model_type {kind!r:.60}. tablm runs {', '.join(by_type)}."
+            f"{name} has the model_type {kind!r:.60}. tablm runs {', '.join(sorted(by_type))}."
         )
     ours, family = by_type[kind.removesuffix("_text")]
-    transformers_config.refuse_what_would_be_ignored(config, family.activation)
+    transformers_config.refuse_what_would_be_ignored(
+        config, family.activation, family.recipe.bidirectional
+    )
     settings, rope_freqs = family.restate(config)
     metadata = {"general.architecture": ours} | {f"{ours}.{k}": v for k, v in settings.items()}
     tied = bool(config.values.get("tie_word_embeddings", family.ties_head))
-    return Translation(family, metadata, rope_freqs, tied)
+    return Translation(family, metadata, rope_freqs, tied or family.recipe.bidirectional)
 
 
 def from_shape(shape: nn.Shape, stored: Collection[str] = ()) -> nn.Network:

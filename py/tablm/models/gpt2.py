@@ -5,7 +5,6 @@ from types import MappingProxyType
 from typing import ClassVar, Self
 
 from tablm import nn, ops
-from tablm.errors import UnsupportedError
 from tablm.formats.gguf import TensorInfo
 from tablm.formats.hyperparameters import MOST_LAYERS, Hyperparameters
 from tablm.formats.transformers_config import TransformersConfig
@@ -101,10 +100,7 @@ class GPT2(Transformer):
     @classmethod
     def restate(cls, config: TransformersConfig) -> Settings:
         for key, usual in USUAL.items():
-            if (stated := config.values.get(key, usual)) != usual:
-                raise UnsupportedError(
-                    f"{config.name} sets {key} to {stated!r:.40}, which tablm cannot follow."
-                )
+            config.require(key, usual)
         width = config.count("n_embd", 768)
         settings = {
             "block_count": config.count("n_layer", 12, MOST_LAYERS),

@@ -1,12 +1,31 @@
-"""Qwen3: Llama, with a norm on each head's query and key."""
+"""Qwen3: Llama, with a norm on each head's query and key.
+
+Its embedder and its reranker are the same network, read at the last token.
+"""
 
 from types import MappingProxyType
 
 from tablm import nn, ops
 from tablm.formats.transformers_config import TransformersConfig
 from tablm.models import llama
+from tablm.models.recipe import Recipe
 from tablm.models.transformer import Settings
 from tablm.ops import Tensor
+
+_TASK = "Given a web search query, retrieve relevant passages that answer the query"
+EMBEDDER = Recipe(pooling="last", prompts={"query": f"Instruct: {_TASK}\nQuery:"})
+RERANKER = Recipe(
+    pooling="last",
+    ranks=True,
+    score=ops.sigmoid,
+    template=(
+        "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query "
+        'and the Instruct provided. Note that the answer can only be "yes" or "no".<|im_end|>\n'
+        f"<|im_start|>user\n<Instruct>: {_TASK}\n"
+        "<Query>: {query}\n<Document>: {document}<|im_end|>\n"
+        "<|im_start|>assistant\n<think>\n\n</think>\n\n"
+    ),
+)
 
 
 class Attention(llama.Attention):
@@ -24,7 +43,7 @@ class Attention(llama.Attention):
 
 
 class Qwen3(llama.Llama):
-    model_type = "qwen3"
+    model_type, may_pool = "qwen3", True
     gguf_interleaves = False
     sampling = MappingProxyType({"temperature": 0.6, "top_k": 20, "top_p": 0.95})
 

@@ -10,9 +10,12 @@ from tablm.formats.gguf import TensorInfo
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.formats.transformers_config import TransformersConfig
 from tablm.formats.transformers_tensors import Names
+from tablm.models.recipe import Recipe, Stages
 from tablm.ops import Tensor
 
 Settings = tuple[dict[str, Any], list[float]]  # GGUF's keys without their prefix; rope_freqs
+
+NOT_FOR_ENCODERS = "An encoder predicts no tokens."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +60,14 @@ class Transformer(nn.Network, ABC):
 
     config: Config
     model_type: ClassVar[str]
-    activation: ClassVar[str] = "silu"  # as config.json must name it
+    activation: ClassVar[str | None] = "silu"  # as config.json must name it, if it has no choice
     ties_head: ClassVar[bool] = False  # where config.json does not say
     adds_bos: ClassVar[bool] = False  # whatever a folder's tokenizer says
     visible_tokens: ClassVar[tuple[str, ...]] = ()  # special in a folder, yet part of a reply
     gguf_interleaves: ClassVar[bool] = False  # whether GGUFs reorder q and k for RoPE
     finetuning_obstacle: ClassVar[str | None] = None
+    recipe = Recipe()
+    may_pool: ClassVar[bool] = False  # whether a folder is searched for the stages of an embedder
     outer_name: ClassVar[str] = "model"  # what transformers calls all but the head
     layers_name: ClassVar[str] = "layers"
     # transformers' name of each module or tensor, and ours. A leading dot means "in each layer".
@@ -86,6 +91,11 @@ class Transformer(nn.Network, ABC):
         self.blk = list(blocks)
         self.output_norm = nn.RMSNorm(config.width, config.eps)
         self.output = None if config.tied_head else nn.Linear(config.width, config.vocab_size)
+        self.stages = Stages({})
+
+    @property
+    def architecture(self) -> str:
+        return super().architecture.replace("_", "-")
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.token_embd(tokens)

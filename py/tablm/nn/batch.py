@@ -22,6 +22,7 @@ class Batch:
     """
 
     tokens: Tensor  # the id of each row
+    segments: Tensor | None = None  # for a pair of texts, 1 in the rows of the second
 
     def __init__(
         self, positions: Tensor, longest: int | None = None, room: Room | None = None
@@ -65,7 +66,7 @@ class Batch:
         if not self._room:
             raise UnsupportedError(
                 "A layer with a recurrent state, such as DeltaNet, needs a cache. It cannot be "
-                "trained."
+                "trained, nor embed texts."
             )
         gpu.Trace.current().layer = layer
         self._asked[layer] += 1  # it may have several, or be applied twice

@@ -18,6 +18,16 @@ SHORT_NAMES = {
     "qwen3.5-0.8b": ("unsloth/Qwen3.5-0.8B-GGUF", "Qwen3.5-0.8B-Q8_0.gguf"),
     "qwen3.5-4b": ("unsloth/Qwen3.5-4B-GGUF", "Qwen3.5-4B-Q4_K_M.gguf"),
 }
+# The same for embedders and rerankers, which the page does not offer for a chat.
+ENCODER_NAMES = {
+    name: (repository, "config.json")
+    for name, repository in {
+        "all-minilm-l6-v2": "sentence-transformers/all-MiniLM-L6-v2",
+        "granite-embedding-small": "ibm-granite/granite-embedding-small-english-r2",
+        "multilingual-minilm-l12-v2": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "ms-marco-minilm-l6-v2": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    }.items()
+}
 
 
 _REPOSITORY = r"(?P<repository>\w[\w.-]*\s*/\s*\w[\w.-]*)"
@@ -57,8 +67,8 @@ def cleaned(text: str) -> str:
 
 def parse(text: str) -> Address | None:
     """None for any other URL, such as the relative "files/model" or "models/tiny.gguf"."""
-    if text.lower() in SHORT_NAMES:
-        repository, file = SHORT_NAMES[text.lower()]
+    if place := (SHORT_NAMES | ENCODER_NAMES).get(text.lower()):
+        repository, file = place
         return Address(repository, file=file)
     tail = rf"(?:{_INSIDE}|{_WANTED}|{_OTHER_PAGE})?(?:\?(?P<query>[^#]*))?(?:#.*)?"
     match = re.fullmatch(rf"(?:{_HOSTS}|{re.escape(HUB)})/{_REPOSITORY}{tail}", text, re.I | re.A)

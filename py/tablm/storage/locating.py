@@ -27,7 +27,7 @@ async def locate(source: object, token: object = None, *, cache: bool = True) ->
     if picked := _picked(items := _as_list(source)):
         if len(picked) == 1:
             return PickedFiles(part_name(next(iter(picked)), 1), picked)
-        return PickedFiles(choose(picked, "", "the picked files", str), picked)
+        return PickedFiles(choose(picked, "", "the picked files", str), _by_path(items) | picked)
     texts = [text for item in items if isinstance(item, str) and (text := hub.cleaned(item))]
     if not items or len(texts) < len(items):
         raise UsageError(
@@ -72,6 +72,12 @@ def _picked(items: list[object]) -> dict[str, browser.JsValue]:
         return {}
     inner_first = sorted(items, key=lambda f: -getattr(f, "webkitRelativePath", "").count("/"))
     return {getattr(file, "name", "the file"): file for file in inner_first}
+
+
+def _by_path(files: list[object]) -> dict[str, browser.JsValue]:
+    """As FOLDER/NAME, for those of a picked folder."""
+    paths = (getattr(file, "webkitRelativePath", "").split("/") for file in files)
+    return {"/".join(path[-2:]): file for path, file in zip(paths, files, strict=True)}
 
 
 def _inside(folder_url: str, name: str) -> str:

@@ -82,7 +82,8 @@ class PickedFiles(ModelFiles):
         self._files = files
 
     async def _open(self, name: str) -> Source:
-        name = name.rpartition("/")[2]  # picked files are known without their folders
+        if name not in self._files:  # files that are picked one by one come without their folders
+            name = name.rpartition("/")[2]
         if name not in self._files:
             raise MissingFileError(f"{name} is not among the picked files. Pick them all at once.")
         return BlobSource(self._files[name], name)

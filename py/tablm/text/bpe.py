@@ -1,6 +1,5 @@
 """Byte-pair encoding in two dialects: over bytes (GPT-2) and over characters (SentencePiece)."""
 
-import abc
 import heapq
 import re
 import unicodedata
@@ -8,13 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from tablm.errors import UnsupportedError
+from tablm.text.segmenter import SPACE, Segmenter
 from tablm.text.words import split_words
 
 Rank = Callable[[str, str], float | None]  # of merging two symbols: lowest first, None for never
-
-SPACE = "\u2581"  # how SentencePiece spells a space
-_CACHED_WORDS = 150_000  # some 20 MB; a training corpus soon has more than a chat ever will
-_LONGEST_CACHED_WORD = 64
 
 
 def rank_by_merges(merges: Sequence[str]) -> Rank:
@@ -60,39 +56,10 @@ def merge(word: str, rank: Rank) -> list[str]:
     return [symbol for symbol in symbols if symbol]
 
 
-class Bpe(abc.ABC):
-    """Encodes text that holds no special tokens."""
-
+class Bpe(Segmenter):
     def __init__(self, ids: Mapping[str, int], rank: Rank) -> None:
+        super().__init__()
         self._ids, self._rank = ids, rank
-        self._cache: dict[str, list[int]] = {}
-
-    def encode(self, text: str, *, first: bool) -> list[int]:
-        """`first` says that the text starts the input; otherwise it follows a special token."""
-        ids: list[int] = []
-        cache = self._cache
-        for word in self._words(text, first):
-            if (encoded := cache.get(word)) is None:
-                encoded = self._encode_word(word)
-                if len(cache) >= _CACHED_WORDS:
-                    cache.clear()
-                if len(word) <= _LONGEST_CACHED_WORD:
-                    cache[word] = encoded
-            ids += encoded
-        return ids
-
-    def adds_space(self, *, first: bool) -> bool:
-        """Whether `encode` puts a space before such a text."""
-        return False
-
-    @abc.abstractmethod
-    def to_bytes(self, token: str, *, user_defined: bool) -> bytes: ...
-
-    @abc.abstractmethod
-    def _words(self, text: str, first: bool) -> list[str]: ...
-
-    @abc.abstractmethod
-    def _encode_word(self, word: str) -> list[int]: ...
 
     def _look_up(self, symbols: list[str], spell: Callable[[str], list[str]]) -> list[int]:
         """A symbol that is no token is spelled in bytes. A byte that is none is left out."""

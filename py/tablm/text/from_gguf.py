@@ -1,21 +1,28 @@
 """Builds the tokenizer that a GGUF file describes, as llama.cpp would."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 from tablm.errors import FormatError, UnsupportedError
-from tablm.text.bpe import Bpe, ByteLevelBpe, SentencePieceBpe, rank_by_merges, rank_by_scores
-from tablm.text.tokenizer import Tokenizer
+from tablm.text.bpe import ByteLevelBpe, SentencePieceBpe, rank_by_merges, rank_by_scores
+from tablm.text.segmenter import SPACE, Segmenter
+from tablm.text.tokenizer import Frame, Tokenizer
 from tablm.text.vocabulary import Kind, Vocabulary, end_tokens
 from tablm.text.words import PATTERNS
 
 _PREFIX = "tokenizer.ggml."
-_MODELS = ("gemma4", "gpt2", "llama")
+_MODELS = ("bert", "gemma4", "gpt2", "llama", "t5")
+_ENCODERS = ("bert", "modern-bert")  # whose texts always stand between two tokens
 _PRE_TOKENIZER_ALIASES = {
     "llama3": "llama-bpe",
     "llama-v3": "llama-bpe",
     "deepseek-r1-qwen": "qwen2",
+    "modern-bert": "gpt-2",
+    "roberta-bpe": "gpt-2",
 }
+# Where a file names none.
+_USUAL_IDS = {"llama": {"bos": 1, "eos": 2}, "bert": {"bos": 101, "seperator": 102, "unknown": 100}}
 
 
 def tokenizer_from_gguf(metadata: Mapping[str, Any]) -> Tokenizer:
@@ -34,6 +41,8 @@ def tokenizer_from_gguf(metadata: Mapping[str, Any]) -> Tokenizer:
 
     tokens = _array(keys, "tokens", str)
     kinds = _token_kinds(keys, len(tokens))
+    if model == "bert":
+        tokens = list(map(_as_wordpiece, tokens, kinds))
     stop_ids = {tokens.index(token) for token in end_tokens(tokens)}
     if "</s>" in tokens:  # where it does not end generation, it is an HTML tag
         kinds[tokens.index("</s>")] = Kind.NORMAL
@@ -41,27 +50,76 @@ def tokenizer_from_gguf(metadata: Mapping[str, Any]) -> Tokenizer:
         kinds[id] = Kind.CONTROL
     vocabulary = Vocabulary(tokens, kinds, precedence=lambda token: -len(token.encode()))
 
-    def token_id(role: str, default: int | None = None) -> int | None:
-        id = keys.get(f"{role}_token_id")
-        if isinstance(id, int) and 0 <= id < len(tokens):  # converters write -1 for "none"
-            return id
-        return default if model == "llama" else None
-
-    eos_id = token_id("eos", 2)
+    token_id = functools.partial(_token_id, keys)
+    eos_id = token_id("eos")
     named_ends = [eos_id, *map(token_id, ("eot", "eom", "fim_pad", "fim_rep", "fim_sep"))]
     usually_adds_bos = model == "llama" or (model == "gpt2" and _pre_tokenizer(keys) == "llama-bpe")
+    # Some Gemma 4 files wrongly say that they want no BOS, and so do some of BERT's kind.
+    needs_bos = model == "gemma4" or metadata.get("general.architecture") in _ENCODERS
     return Tokenizer(
         vocabulary,
-        _bpe(keys, vocabulary),
-        bos_id=token_id("bos", 1),
+        _segmenter(keys, vocabulary),
+        bos_id=token_id("bos"),
         eos_id=eos_id,
-        # Some Gemma 4 files wrongly say that they want no BOS.
-        adds_bos=model == "gemma4" or bool(keys.get("add_bos_token", usually_adds_bos)),
+        adds_bos=needs_bos or bool(keys.get("add_bos_token", usually_adds_bos)),
         stop_ids=stop_ids.union(id for id in named_ends if id is not None),
+        frame=_frame(metadata, keys, vocabulary),
     )
 
 
-def _bpe(keys: Mapping[str, Any], vocabulary: Vocabulary) -> Bpe:
+def _token_id(keys: Mapping[str, Any], role: str) -> int | None:
+    options = keys.get(f"{role}_token_id"), _USUAL_IDS.get(keys["model"], {}).get(role)
+    # Converters write -1 for "none".
+    return next(
+        (id for id in options if isinstance(id, int) and 0 <= id < len(keys["tokens"])), None
+    )
+
+
+def _as_wordpiece(token: str, kind: int) -> str:
+    """GGUF marks the pieces that start a word, and BERT those that go on with one."""
+    if token.startswith(SPACE) and token != SPACE:
+        return token[1:]
+    return f"##{token}" if kind == Kind.NORMAL else token
+
+
+def _frame(metadata: Mapping[str, Any], keys: Mapping[str, Any], vocabulary: Vocabulary) -> Frame:
+    architecture, is_bert = metadata.get("general.architecture"), keys["model"] == "bert"
+    end = _token_id(keys, "seperator" if is_bert else "eos")  # GGUF's spelling
+    if metadata.get("qwen3.pooling_type") == 3:  # not all files of this embedder say so
+        end = vocabulary.special.get("<|endoftext|>", end)
+    elif architecture not in _ENCODERS and not keys.get("add_eos_token"):
+        end = None
+    ends, is_roberta = () if end is None else (end,), architecture == "bert" and not is_bert
+    return Frame(ends, 2 * ends if is_roberta else ends, second_segment=int(is_bert))
+
+
+def _segmenter(keys: Mapping[str, Any], vocabulary: Vocabulary) -> Segmenter:
+    if keys["model"] not in ("bert", "t5"):
+        return _bpe(keys, vocabulary)
+    from tablm.text import unigram, wordpiece
+
+    if (unknown := _token_id(keys, "unknown")) is None:
+        raise FormatError(f"This GGUF file is damaged: {_PREFIX}unknown_token_id is missing.")
+    if keys["model"] == "bert":
+        lowercase = bool(keys.get("normalizer.lowercase", True))
+        strips = bool(keys.get("normalizer.strip_accents", lowercase))
+        return wordpiece.WordPiece(
+            vocabulary.mergeable, unknown, lowercase=lowercase, strip_accents=strips
+        )
+    if not keys.get("add_space_prefix"):
+        raise UnsupportedError("tablm lacks Unigram tokenizers that put no space before a text.")
+    normalizers: list[unigram.Normalizer] = []
+    if "precompiled_charsmap" in keys:
+        table = bytes(byte & 255 for byte in _array(keys, "precompiled_charsmap", int))
+        normalizers.append(unigram.CharacterMap(table))
+    if keys.get("remove_extra_whitespaces"):
+        normalizers.append(unigram.single_spaced)
+    scores = _array(keys, "scores", float | int, len(vocabulary.tokens))
+    used = {t: id for t, id in vocabulary.mergeable.items() if vocabulary.kinds[id] != Kind.UNUSED}
+    return unigram.Unigram(used, scores, unknown, normalizers)
+
+
+def _bpe(keys: Mapping[str, Any], vocabulary: Vocabulary) -> Segmenter:
     ids, count = vocabulary.mergeable, len(vocabulary.tokens)
     if keys["model"] == "llama":
         scores = _array(keys, "scores", float | int, count) if "scores" in keys else [0] * count
@@ -71,7 +129,8 @@ def _bpe(keys: Mapping[str, Any], vocabulary: Vocabulary) -> Bpe:
     if keys["model"] == "gemma4":
         return SentencePieceBpe(ids, rank, "none", newline_runs=True)
     pre_tokenizer = _pre_tokenizer(keys)
-    return ByteLevelBpe(ids, rank, pre_tokenizer, whole_words=pre_tokenizer == "llama-bpe")
+    whole_words, nfc = pre_tokenizer == "llama-bpe", keys.get("pre") == "modern-bert"
+    return ByteLevelBpe(ids, rank, pre_tokenizer, whole_words=whole_words, nfc=nfc)
 
 
 def _pre_tokenizer(keys: Mapping[str, Any]) -> str:

@@ -1,21 +1,28 @@
 """Builds the tokenizer that a Hugging Face tokenizer.json describes.
 
-That format chains arbitrary steps. The chains of the common BPE models are recognised, and any
+That format chains arbitrary steps. The chains of the common models are recognised, and any
 other is refused: a step ignored would give wrong ids without a word.
 """
 
+import base64
+import functools
 import json
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from tablm.errors import Error, FormatError, UnsupportedError, UsageError
-from tablm.text.bpe import Bpe, ByteLevelBpe, Prefix, Rank, SentencePieceBpe, rank_by_merges
-from tablm.text.tokenizer import Tokenizer
-from tablm.text.vocabulary import Kind, Vocabulary, end_tokens
+from tablm.text.bpe import ByteLevelBpe, Prefix, SentencePieceBpe, rank_by_merges
+from tablm.text.segmenter import Segmenter
+from tablm.text.tokenizer import Frame, Tokenizer
+from tablm.text.vocabulary import WHITE_SPACE, Kind, Vocabulary, end_tokens
 
 Json = Mapping[str, Any]
 
 MOST_PADDING = 2048  # unused embeddings. With more, the tokenizer is likely another model's
+
+# Older files do not name the type of their model.
+_KEYS_OF_MODELS = {"merges": "BPE", "max_input_chars_per_word": "WordPiece", "unk_id": "Unigram"}
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _LLAMA3 = (
@@ -88,30 +95,37 @@ def _build(document: Json, size: int | None, visible: Collection[str]) -> Tokeni
     model = document["model"]
     if (version := document.get("version", "1.0")) not in ("1.0", "2.0"):
         raise _unsupported(f"format version {version}")
-    if (kind := model.get("type", "BPE" if "merges" in model else "other than BPE")) != "BPE":
+    untyped = (kind for key, kind in _KEYS_OF_MODELS.items() if key in model)
+    if (kind := model.get("type") or next(untyped, "unknown")) not in _KEYS_OF_MODELS.values():
         raise _unsupported(f"a model of type {kind}")
-    for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
-        if model.get(option):
-            raise _unsupported(f"the option {option}")
-    normalizes = bool(_steps(document.get("normalizer")))
+    normalizers = [step["type"] for step in _steps(document.get("normalizer"))]
     added = [
         {**token, "special": False} if token["content"] in visible else token
         for token in document.get("added_tokens") or []
         if size is None or token["id"] < size
     ]
-    vocabulary = _vocabulary(model["vocab"], added, normalizes, size or 0)
-    merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in model["merges"]]
-    _check_merges(merges, model["vocab"])
-    bpe = _bpe(document, vocabulary.mergeable, rank_by_merges(merges))
+    ids = model["vocab"]
+    if kind == "Unigram":
+        ids = {token: id for id, (token, _) in enumerate(ids)}
+    vocabulary = _vocabulary(ids, added, normalizers, size or 0)
+    segmenter = {"BPE": _bpe, "WordPiece": _wordpiece, "Unigram": _unigram}[kind](
+        document, vocabulary
+    )
     stop_ids = [vocabulary.special[token] for token in end_tokens(vocabulary.special)]
-    bos_id = _bos_id(document.get("post_processor"), vocabulary)
+    bos_id, frame = _frame(document.get("post_processor"), vocabulary)
     eos_id = stop_ids[0] if stop_ids else None
     return Tokenizer(
-        vocabulary, bpe, bos_id=bos_id, eos_id=eos_id, adds_bos=True, stop_ids=stop_ids
+        vocabulary,
+        segmenter,
+        bos_id=bos_id,
+        eos_id=eos_id,
+        adds_bos=True,
+        stop_ids=stop_ids,
+        frame=frame,
     )
 
 
-def _vocabulary(ids: Json, added: list[Json], normalizes: bool, size: int) -> Vocabulary:
+def _vocabulary(ids: Json, added: list[Json], normalizers: list[str], size: int) -> Vocabulary:
     by_id = {id: token for token, id in ids.items()}
     if len(by_id) != len(ids):
         raise ValueError("two tokens have the same id")
@@ -124,13 +138,17 @@ def _vocabulary(ids: Json, added: list[Json], normalizes: bool, size: int) -> Vo
     "".join(tokens).encode()  # refuses anything but well-formed text
     kinds = [Kind.NORMAL if token else Kind.UNUSED for token in tokens]
     for token in added:
-        for option in ("lstrip", "rstrip", "single_word", *(["normalized"] if normalizes else [])):
+        # It is looked for before the text is normalized, so that must make no difference.
+        plain = token["content"].isascii() and set(normalizers) <= {"NFC", "Precompiled"}
+        unchanged = not normalizers or (plain and (token["special"] or normalizers == ["NFC"]))
+        for option in ("rstrip", "single_word", *([] if unchanged else ["normalized"])):
             if token.get(option):
                 raise _unsupported(f"{option} on the added token {token['content']!r}")
         control = token["special"] or token.get("control")
         kinds[token["id"]] = Kind.CONTROL if control else Kind.USER_DEFINED
     matched_last = {token["content"] for token in added if token.get("normalized")}
-    return Vocabulary(tokens, kinds, precedence=lambda token: token in matched_last)
+    swallowing = {token["content"] for token in added if token.get("lstrip")}
+    return Vocabulary(tokens, kinds, lambda token: token in matched_last, swallowing)
 
 
 def _check_merges(merges: list[str], ids: Json) -> None:
@@ -140,10 +158,66 @@ def _check_merges(merges: list[str], ids: Json) -> None:
         raise ValueError(f"the merge {merge!r} does not make a token out of two")
 
 
-def _bpe(document: Json, ids: Mapping[str, int], rank: Rank) -> Bpe:
-    model = document["model"]
+def _text_steps(document: Json) -> list[Json]:
     stages = ("normalizer", "piece_normalizer", "pre_tokenizer")
-    steps = [step for stage in stages for step in _steps(document.get(stage))]
+    return [step for stage in stages for step in _steps(document.get(stage))]
+
+
+def _wordpiece(document: Json, vocabulary: Vocabulary) -> Segmenter:
+    from tablm.text.wordpiece import WordPiece
+
+    model = document["model"]
+    match steps := _text_steps(document):
+        case [
+            {"type": "BertNormalizer", "clean_text": True} as normalizer,
+            {"type": "BertPreTokenizer"},
+        ] if model["continuing_subword_prefix"] == "##":
+            lowercase, strips = normalizer["lowercase"], normalizer.get("strip_accents")
+            return WordPiece(
+                vocabulary.mergeable,
+                model["vocab"][model["unk_token"]],
+                lowercase=lowercase,
+                strip_accents=lowercase if strips is None else strips,
+                splits_chinese=normalizer["handle_chinese_chars"],
+                longest_word=int(model["max_input_chars_per_word"]),
+            )
+    raise _unsupported(f"WordPiece in another way than BERT ({json.dumps(steps):.300})")
+
+
+def _unigram(document: Json, vocabulary: Vocabulary) -> Segmenter:
+    from tablm.text import unigram
+
+    model, (*steps, last) = document["model"], _text_steps(document)
+    scheme = last.get("prepend_scheme", last.get("add_prefix_space") and "always")
+    splits = last["type"] == "Metaspace" and last["replacement"] == "▁" and last.get("split", True)
+    if model.get("byte_fallback") or not splits or scheme != "always":
+        raise _unsupported(f"Unigram in another way than XLM-RoBERTa ({json.dumps(last):.300})")
+    normalizers: list[unigram.Normalizer] = []
+    for step in steps:
+        match step:
+            case {"type": "Precompiled", "precompiled_charsmap": table}:
+                normalizers.append(unigram.CharacterMap(base64.b64decode(table)))
+            case {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " " | "▁" as one}:
+                normalizers.append(functools.partial(re.compile(" {2,}").sub, one))
+            case {"type": "Strip", "strip_left": False, "strip_right": True}:
+                normalizers.append(lambda text: text.rstrip(WHITE_SPACE))
+            case {"type": "WhitespaceSplit"}:
+                normalizers.append(unigram.single_spaced)
+            case _:
+                raise _unsupported_step(step)
+    scores = [float(score) for _, score in model["vocab"]]
+    ids = {token: id for token, id in vocabulary.mergeable.items() if id < len(scores)}
+    return unigram.Unigram(ids, scores, int(model["unk_id"]), normalizers)
+
+
+def _bpe(document: Json, vocabulary: Vocabulary) -> Segmenter:
+    model, steps = document["model"], _text_steps(document)
+    for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
+        if model.get(option):
+            raise _unsupported(f"the option {option}")
+    merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in model["merges"]]
+    _check_merges(merges, model["vocab"])
+    ids, rank = vocabulary.mergeable, rank_by_merges(merges)
     chain = tuple(filter(None, map(_describe, steps)))
     whole_words = bool(model.get("ignore_merges"))
     if model.get("byte_level") or any(step["type"] == "ByteLevel" for step in steps):
@@ -183,22 +257,43 @@ def _describe(step: Json) -> str:
             return f"Metaspace {step.get('prepend_scheme')}"
         case {"type": "Metaspace", "replacement": "▁", "whitespace_match": "only_space"}:
             return f"Metaspace {step.get('prepend')}"
-    raise _unsupported(f"the step {step['type']} ({json.dumps(step, ensure_ascii=False)[:300]})")
+    raise _unsupported_step(step)
 
 
-def _bos_id(post_processor: Json | None, vocabulary: Vocabulary) -> int | None:
-    """The token that the post-processor puts before a text."""
+def _frame(post_processor: Json | None, vocabulary: Vocabulary) -> tuple[int | None, Frame]:
+    """The token that the post-processor puts before a text, and those that it puts elsewhere."""
+
+    def runs(template: list[Json]) -> list[tuple[int, ...]]:
+        """The tokens before, between and after the texts."""
+        found: list[tuple[int, ...]] = [()]
+        for item in template:
+            match item:
+                case {"SpecialToken": {"id": token}}:
+                    found[-1] += (vocabulary.special[token],)
+                case {"ids": [*ids]}:
+                    found[-1] += tuple(vocabulary.special[vocabulary.tokens[id]] for id in ids)
+                case _:
+                    found.append(())
+        return found
+
     for step in _steps(post_processor):
         match step:
-            case {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": token}}, *_]}:
-                return vocabulary.special[token]
-            case {"type": "TemplateProcessing", "single": [{"ids": [int(id), *_]}, *_]}:
-                return vocabulary.special[vocabulary.tokens[id]]
-            case {"type": "TemplateProcessing" | "ByteLevel"}:  # the latter only adjusts offsets
+            case {"type": "TemplateProcessing", "single": single}:
+                (start, *_, end), pair = runs(single), step.get("pair") or [{}]
+                between = runs(pair)[1] if len(pair) > 1 else ()
+                last = pair[-1].get("SpecialToken") or pair[-1].get("Sequence") or pair[-1]
+                return next(iter(start), None), Frame(end, between, int(last.get("type_id", 0)))
+            case {"type": "BertProcessing", "cls": [start, _], "sep": [end, _]}:
+                end = (vocabulary.special[end],)
+                return vocabulary.special[start], Frame(end, end, second_segment=1)
+            case {"type": "RobertaProcessing", "cls": [start, _], "sep": [end, _]}:
+                end = (vocabulary.special[end],)
+                return vocabulary.special[start], Frame(end, 2 * end)
+            case {"type": "ByteLevel"}:  # it only adjusts offsets
                 pass
             case _:
                 raise _unsupported(f"the post-processor {step['type']}")
-    return None
+    return None, Frame()
 
 
 def _steps(step: Json | None) -> list[Json]:
@@ -210,8 +305,12 @@ def _steps(step: Json | None) -> list[Json]:
     return [inner for child in children for inner in _steps(child)]
 
 
+def _unsupported_step(step: Json) -> UnsupportedError:
+    return _unsupported(f"the step {step['type']} ({json.dumps(step, ensure_ascii=False)[:300]})")
+
+
 def _unsupported(what: str) -> UnsupportedError:
     return UnsupportedError(
-        f"This tokenizer.json uses {what}, which tablm lacks. It reads the BPE tokenizers of "
-        "GPT-2, SmolLM2, Llama, Qwen and Gemma."
+        f"This tokenizer.json uses {what}, which tablm lacks. It reads the tokenizers of "
+        "GPT-2, SmolLM2, Llama, Qwen, Gemma, BERT, ModernBERT, RoBERTa and XLM-RoBERTa."
     )

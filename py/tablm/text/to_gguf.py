@@ -9,7 +9,7 @@ from tablm.text.tokenizer import Tokenizer
 
 
 def gguf_metadata(tokenizer: Tokenizer, tokenizer_json: str) -> dict[str, Any]:
-    if not isinstance(bpe := tokenizer._bpe, ByteLevelBpe):
+    if not isinstance(bpe := tokenizer._segmenter, ByteLevelBpe):
         raise UnsupportedError(
             "Only a byte-level BPE can be written to GGUF. Save a Hugging Face folder, as "
             "NAME.zip, and convert it with llama.cpp's convert_hf_to_gguf.py."

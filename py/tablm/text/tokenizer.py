@@ -3,13 +3,22 @@
 import codecs
 import operator
 from collections.abc import Iterable, Set
+from typing import NamedTuple
 
 from tablm.arguments import flag, in_order
 from tablm.errors import UsageError, shown
-from tablm.text.bpe import Bpe
+from tablm.text.segmenter import Segmenter
 from tablm.text.vocabulary import Kind, Piece, Vocabulary
 
 _UNSPELLED = frozenset(map(int, (Kind.CONTROL, Kind.UNKNOWN, Kind.UNUSED)))
+
+
+class Frame(NamedTuple):
+    """Besides BOS, the tokens that an encoder wants around a text, or around a pair of texts."""
+
+    end: tuple[int, ...] = ()
+    between: tuple[int, ...] = ()
+    second_segment: int = 0  # the token type of a pair's second text
 
 
 class Tokenizer:
@@ -21,18 +30,20 @@ class Tokenizer:
     def __init__(
         self,
         vocabulary: Vocabulary,
-        bpe: Bpe,
+        segmenter: Segmenter,
         *,
         bos_id: int | None,
         eos_id: int | None,
         adds_bos: bool,
         stop_ids: Iterable[int],
+        frame: Frame | None = None,
     ) -> None:
-        self._vocabulary, self._bpe = vocabulary, bpe
+        self._vocabulary, self._segmenter = vocabulary, segmenter
         self.vocab_size = len(vocabulary.tokens)
         self.bos_id, self.eos_id = bos_id, eos_id
         self.adds_bos = adds_bos and bos_id is not None
         self.stop_ids = frozenset(stop_ids)
+        self._frame = frame or Frame()
 
     def encode(self, text: str, *, bos: bool = False, special: bool = False) -> list[int]:
         """`bos` puts BOS first. With `special`, the spelling of a control token is that token."""
@@ -66,17 +77,17 @@ class Tokenizer:
             return b""
         if kind in (Kind.CONTROL, Kind.UNKNOWN):
             return token.encode()
-        return self._bpe.to_bytes(token, user_defined=kind == Kind.USER_DEFINED)
+        return self._segmenter.to_bytes(token, user_defined=kind == Kind.USER_DEFINED)
 
     def _all_bytes(self) -> list[bytes]:
         """As `token_bytes`, with nothing for a control token."""
-        spell, own, unspelled = self._bpe.to_bytes, int(Kind.USER_DEFINED), _UNSPELLED
+        spell, own, unspelled = self._segmenter.to_bytes, int(Kind.USER_DEFINED), _UNSPELLED
         pairs = zip(self._vocabulary.tokens, self._vocabulary.kinds, strict=True)
         return [b"" if k in unspelled else spell(t, user_defined=k == own) for t, k in pairs]
 
     def _encode_further(self, text: str) -> list[int]:
         """As it follows other text: without the space that some tokenizers put first."""
-        if self._bpe.adds_space(first=True):
+        if self._segmenter.adds_space(first=True):
             start, whole = self.encode("\n"), self.encode("\n" + text)
             if whole[: len(start)] == start:
                 return whole[len(start) :]
@@ -85,7 +96,9 @@ class Tokenizer:
     def _encode_pieces(self, pieces: Iterable[Piece]) -> list[int]:
         ids: list[int] = []
         for piece in pieces:
-            ids += [piece] if isinstance(piece, int) else self._bpe.encode(piece, first=not ids)
+            ids += (
+                [piece] if isinstance(piece, int) else self._segmenter.encode(piece, first=not ids)
+            )
         return ids
 
     def _checked(self, id: int) -> int:
@@ -122,7 +135,7 @@ class StreamDecoder:
         if kind == Kind.USER_DEFINED:
             self._first, self._after_special = False, True
         elif self._first or self._after_special:
-            if self._tokenizer._bpe.adds_space(first=self._first):
+            if self._tokenizer._segmenter.adds_space(first=self._first):
                 data = data.removeprefix(b" ")
             self._first = self._after_special = False
         return self._utf8.decode(data)

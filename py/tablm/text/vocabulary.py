@@ -7,6 +7,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 Piece = str | int  # text that is still to be merged, or a finished token
 
+# Unicode's. Python would add four controls.
+WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+
 
 class Kind(enum.IntEnum):
     """Numbered as in GGUF."""
@@ -44,9 +49,13 @@ class Vocabulary:
     """Where two special tokens overlap in a text, the one with the lower `precedence` wins."""
 
     def __init__(
-        self, tokens: Sequence[str], kinds: Iterable[int], precedence: Callable[[str], int]
+        self,
+        tokens: Sequence[str],
+        kinds: Iterable[int],
+        precedence: Callable[[str], int],
+        swallowing: Collection[str] = (),  # the tokens that take in the white space before them
     ) -> None:
-        self.tokens = tokens
+        self.tokens, self._swallowing = tokens, swallowing
         self.kinds = bytes(kinds)
         self._precedence = precedence
         self.control = self._of_kind(Kind.CONTROL) | self._of_kind(Kind.UNKNOWN)
@@ -72,9 +81,12 @@ class Vocabulary:
         if isinstance(piece, int):
             yield piece
             return
-        for index, part in enumerate(pattern.split(piece)):
-            if part:
-                yield self.special[part] if index % 2 else part
+        parts = pattern.split(piece)
+        for text, token in itertools.zip_longest(parts[::2], parts[1::2]):
+            if text := text.rstrip(WHITE_SPACE) if token in self._swallowing else text:
+                yield text
+            if token:
+                yield self.special[token]
 
     def _of_kind(self, kind: Kind) -> dict[str, int]:
         ids = (match.start() for match in re.finditer(bytes([kind]), self.kinds))

@@ -1,0 +1,157 @@
+"""What a `Model` has for vectors of texts, and for ranking documents."""
+
+import base64
+import functools
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tablm.arguments import check_callback, check_choice, flag, in_order
+from tablm.errors import UnsupportedError, UsageError, check_range, shown
+from tablm.generation.open_model import OpenModel, Prompt
+from tablm.generation.points import Array
+from tablm.generation.scoring import Progress
+from tablm.models.recipe import POOLINGS, recipe_of, wrong_use
+from tablm.text.tokenizer import check_text
+
+if TYPE_CHECKING:
+    from tablm.generation.framing import Framer
+
+_PASSED_ON = ("dimensions", "kind", "prompt", "truncate", "pooling", "normalize")
+_OWN = ("input", "encoding_format", "model", "user")
+
+
+class EmbeddingModel(OpenModel):
+    @functools.cached_property
+    def prompts(self) -> dict[str, str]:
+        """What `embed` puts before each kind of text. Add those that the model's files lack."""
+        return {"query": "", "document": "", **recipe_of(self.engine.network).prompts}
+
+    async def embed(
+        self,
+        texts: str | Iterable[Prompt],
+        kind: str | None = None,
+        truncate: bool = False,
+        *,
+        prompt: str | None = None,
+        pooling: str | None = None,
+        dimensions: int | None = None,
+        normalize: bool = True,
+        progress: Progress | None = None,
+    ) -> Array:
+        """[texts, width]: a vector of length 1 for each text, or list of token ids.
+
+        kind        "query", "document" or another of `prompts`, whose prompt goes before each text
+        truncate    cut a text that is longer than the context, rather than refuse it
+        prompt      a prompt of your own, in place of a kind's
+        pooling     "mean", "first", "last" or "max", in place of the model's. A chat model has none
+        dimensions  keep only the first so many numbers of each vector
+        normalize   False leaves each vector as long as the model made it
+        progress    is called with the texts that are done, and the texts in all
+        """
+        several = [texts] if isinstance(texts, str) else texts
+        options = kind, truncate, prompt, pooling, dimensions, normalize, progress
+        vectors, _ = await self._embed(several, *options)
+        return vectors[0] if isinstance(texts, str) else vectors
+
+    async def _embed(
+        self,
+        texts: object,
+        kind: str | None = None,
+        truncate: bool = False,
+        prompt: str | None = None,
+        pooling: str | None = None,
+        dimensions: int | None = None,
+        normalize: bool = True,
+        progress: Progress | None = None,
+    ) -> tuple[Array, int]:
+        """Also gives the count of their tokens."""
+        from tablm.generation.encoding import encode
+
+        if (recipe := recipe_of(self.engine.network)).ranks:
+            raise wrong_use(self.engine.network, self.name, "embed")
+        check_choice("pooling", pooling, (None, *POOLINGS))
+        if not (pooling := pooling or recipe.pooling):
+            raise UsageError(
+                f"{self.name} is no embedding model: its files name no pooling. Load one, such as "
+                f'"all-minilm-l6-v2", or choose pooling= from {", ".join(POOLINGS)}.'
+            )
+        check_choice("kind", kind, (None, *self.prompts))
+        if prompt is None:
+            prompt = self.prompts.get(kind or recipe.usual_kind or "", "")
+        elif kind:
+            raise UsageError("Give a kind or a prompt, not both.")
+        check_text(prompt)
+        if dimensions is not None:
+            check_range("dimensions", dimensions, 1, np.inf, whole=True)
+        normalize, framer = flag("normalize", normalize), self._framer(truncate, progress)
+        framed = [
+            framer.single(t if isinstance(t, str) else self._checked(t), prompt, f"Text {at:,}")
+            for at, t in enumerate(in_order(texts, "a list of texts"))
+        ]
+        if dimensions is not None:  # an empty call tells the width, before any work is done
+            width = (await encode(self._scheduler, [], pooling, None)).shape[1]
+            check_range("dimensions", dimensions, 1, width, whole=True)
+        vectors = (await encode(self._scheduler, framed, pooling, progress))[:, :dimensions]
+        if normalize:
+            lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+            vectors = vectors / np.maximum(lengths, 1e-12)[:, None]
+        return np.ascontiguousarray(vectors), sum(len(text.tokens) for text in framed)
+
+    async def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        truncate: bool = False,
+        *,
+        progress: Progress | None = None,
+    ) -> Array:
+        """A score for each document, in their order. The higher, the better it suits the query."""
+        from tablm.generation.encoding import encode
+
+        if not (recipe := recipe_of(self.engine.network)).ranks or not recipe.pooling:
+            raise UsageError(
+                f'{self.name} is no reranker. Load one, such as "ms-marco-minilm-l6-v2", or '
+                "compare the vectors of `model.embed`."
+            )
+        documents = in_order(documents, "a list of documents")
+        for text in query, *documents:
+            check_text(text)
+        framed = self._framer(truncate, progress).pairs(query, documents)
+        return (await encode(self._scheduler, framed, recipe.pooling, progress))[:, 0]
+
+    def _framer(self, truncate: object, progress: object) -> "Framer":
+        from tablm.generation.framing import Framer
+
+        if progress is not None:
+            check_callback("progress", progress, "done", "total")
+        limit = min(self.context, self.engine.most_uncached_rows)
+        recipe = recipe_of(self.engine.network)
+        return Framer(self.tokenizer, recipe, limit, flag("truncate", truncate))
+
+    async def embeddings(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        """OpenAI's Embeddings as dictionaries. A request may also have the options of `embed`."""
+        if not isinstance(request, Mapping):
+            raise UsageError(f'A request is a dict such as {{"input": ...}}, not {shown(request)}.')
+        given = {key: value for key, value in request.items() if value is not None}
+        for key in given.keys() - {*_PASSED_ON, *_OWN}:
+            raise UnsupportedError(f"embeddings cannot follow {key}={shown(given[key])}.")
+        form = given.get("encoding_format", "float")
+        check_choice("encoding_format", form, ("float", "base64"))
+        texts = given.get("input", [])
+        texts = [texts] if isinstance(texts, str) else in_order(texts, "texts or ids as the input")
+        if not texts:
+            raise UsageError("The request needs an input: a text, token ids, or a list of either.")
+        texts = texts if isinstance(texts[0], Iterable) else [texts]
+        vectors, tokens = await self._embed(
+            texts, **{k: given[k] for k in _PASSED_ON if k in given}
+        )
+        spelled = vectors.tolist() if form == "float" else map(_in_base64, vectors)
+        data = [{"object": "embedding", "index": i, "embedding": v} for i, v in enumerate(spelled)]
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return {"object": "list", "data": data, "model": self.name, "usage": usage}
+
+
+def _in_base64(vector: Array) -> str:
+    return base64.b64encode(vector.tobytes()).decode()
