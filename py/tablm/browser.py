@@ -1,9 +1,10 @@
 """The way from Python to the browser's JavaScript. On CPython it imports, and refuses to run."""
 
+import asyncio
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from tablm.errors import NoWebGPUError
@@ -54,3 +55,23 @@ def blob(parts: Sequence[object]) -> JsValue:
 def once(function: Callable[..., object]) -> JsValue:
     """`function` for JavaScript to call later, one time."""
     return _module("pyodide.ffi").create_once_callable(function)
+
+
+# A message queues behind the GPU's callbacks and the page's messages. Pyodide's `asyncio.sleep(0)`
+# goes ahead of them, for up to a second.
+_MESSAGE_TO_SELF = """{
+  const { port1, port2 } = new MessageChannel();
+  const waiting = [];
+  port1.onmessage = () => waiting.shift()();
+  () => new Promise((resolve) => { waiting.push(resolve); port2.postMessage(null); });
+}"""
+
+
+def next_turn() -> Awaitable[object]:
+    """Resolves after whatever else is waiting for this thread has run."""
+    return _message_to_self()() if sys.platform == "emscripten" else asyncio.sleep(0)
+
+
+@functools.cache
+def _message_to_self() -> JsValue:
+    return evaluate(_MESSAGE_TO_SELF)

@@ -126,6 +126,19 @@ async def test_many_texts_with_the_kernels_of_a_real_gpu(tiny, name, case, monke
     assert (len(told), told[-1]) == (3, (240, 240))  # some 2,600 tokens, with no padding
 
 
+@pytest.mark.targets("dawn")
+@pytest.mark.parametrize("name", ["bert-reranker", "qwen3-reranker"])
+async def test_in_fast_precision_with_subgroup_matrices(tiny, name, case, monkeypatch):
+    async def as_on_a_real_gpu(_):
+        return {"matvec": "dot8", "quantized": "matrix", "dense": "matrix", "exact": "tile"}
+
+    await pretend(monkeypatch, is_software=False)
+    monkeypatch.setattr(tablm.tuning, "variants_for", as_on_a_real_gpu)
+    model = await load(f"{tiny}{name}/", precision="fast")
+    scores = await model.rerank(case.query, case.documents)
+    assert 1e-6 < error(scores, case.expected[f"{name}/plain"]) < 5e-3
+
+
 async def test_calls_at_the_same_time_and_a_lost_gpu(tiny, case):
     model, expected = await load(f"{tiny}bert/"), unit(case.expected["bert/plain"])
     many, *singles = await asyncio.gather(*map(model.embed, [case.texts * 30, *case.texts]))
@@ -278,6 +291,7 @@ def spoilt(tiny, tmp_path, name, file, changes):
         ("bert", "modules.json", [{"type": "Dense", "path": "../x"}], "a folder beside it"),
         ("bert", "modules.json", [{"type": "Dense", "path": "2"}], "lacks its file 2/config"),
         ("bert", "config_sentence_transformers.json", {"prompts": {"query": 1}}, "prompts"),
+        ("qwen3", "modules.json", [{"type": "LogitScore", "path": "1"}], "stages .* LogitScore"),
         ("bert-max", "2_Dense/config.json", {"out_features": 16}, r"shape \(12, 32\)"),
         ("bert-max", "2_Dense/config.json", {"use_residual": True}, "use_residual"),
     ],
@@ -317,3 +331,27 @@ async def test_exact_gelu():
     x = np.append(np.linspace(-8, 8, 1020), [-1e18, -100, 100, 1e18]).reshape(1, -1)
     expected = x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2
     assert (abs(await run(exact_gelu, x) - expected) < 1e-6 * np.maximum(1, x)).all()
+
+
+async def test_a_gpu_without_room_for_large_passes_takes_small_ones(tiny, case, monkeypatch):
+    model = await load(f"{tiny}bert/")
+    monkeypatch.setattr(encoding, "usual_rows", lambda _: 8192)
+    monkeypatch.setattr(model.engine.arena, "_limit", model.gpu_bytes + 500_000)
+    vectors = await model.embed(case.texts * 30)
+    assert error(vectors, np.tile(unit(case.expected["bert/plain"]), (30, 1))) < GATE
+
+
+async def test_a_call_that_fails_or_is_cancelled_leaves_no_work_behind(tiny, case):
+    model, told = await load(f"{tiny}bert/"), []
+    with pytest.raises(tablm.ContextFullError, match="Text 400 "):
+        await model.embed([*case.texts * 100, case.long])
+
+    def stop(done, _):
+        told.append(done)
+        call.cancel()
+
+    call = asyncio.ensure_future(model.embed(case.texts * 300, progress=stop))
+    with pytest.raises(asyncio.CancelledError):
+        await call
+    assert error(await model.embed(case.texts), unit(case.expected["bert/plain"])) < GATE
+    assert len(told) <= encoding.PASSES_IN_FLIGHT

@@ -19,6 +19,7 @@ from tests.oracles import encoders
 NEW = re.compile("[\u1ab0-\u1aff\u1df6-\u1dfb\ua7cb-\ua7dc]")
 OWN = ["ΟΔΟΣ İstanbul ǅ", "a" * 100, "a" * 101, "ｶﾞｷﾞ ① ﬁ Ａ\u0301\r\n", "▁a ▁ b▁▁c", "a  b ", " "]
 OWN += ["a [MASK] b <mask>  <s>[SEP]x", "[unused1] ##ing a\x0bb\x1cc\x85d\u2028e"]
+OWN += ["Hm", "Hm,", "Hm,,", "\x00", "\x00!", "unfathomablé", "unfathomablé."]
 TEXTS = [NEW.sub("", text) for text in STRINGS[:250]] + OWN
 SPACES = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
 STRIP = {"type": "Strip", "strip_left": False, "strip_right": True}
@@ -64,7 +65,7 @@ def test_ids_equal_the_tokenizers_package(name):
         ids = theirs.encode(text, add_special_tokens=False).ids
         assert ours.encode(text, special=True) == ids, ascii(text)
     framer, query, text = Framer(ours, Recipe(), 100, truncate=False), *encoders.TEXTS[::3]
-    assert framer.single(text, "", "").tokens == theirs.encode(text).ids
+    assert framer.single(text, "", 0).tokens == theirs.encode(text).ids
     (pair,), expected = framer.pairs(query, [text]), theirs.encode((query, text))
     assert pair.tokens == expected.ids
     assert pair.second_segment == (expected.type_ids.index(1) if "bert" in name.split() else None)
@@ -77,7 +78,7 @@ def test_a_gguf_gives_the_same_ids_and_decodes_them(name):
     ours, theirs = tokenizer_from_gguf(keys), both(name)[1]
     framer = Framer(ours, Recipe(), 10_000, truncate=False)
     for text in itertools.filterfalse(re.compile(r"<\S*>|\[[A-Z]+\]").search, TEXTS):
-        assert framer.single(text, "", "").tokens == theirs.encode(text).ids, ascii(text)
+        assert framer.single(text, "", 0).tokens == theirs.encode(text).ids, ascii(text)
     for tokenizer in ours, both(name)[0]:
         assert tokenizer.decode(tokenizer.encode("unfathomable ravens")) == "unfathomable ravens"
 

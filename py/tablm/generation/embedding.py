@@ -10,7 +10,7 @@ import numpy as np
 from tablm.arguments import check_callback, check_choice, flag, in_order
 from tablm.errors import UnsupportedError, UsageError, check_range, shown
 from tablm.generation.open_model import OpenModel, Prompt
-from tablm.generation.points import Array
+from tablm.generation.points import MOST_NUMBERS, Array
 from tablm.generation.scoring import Progress
 from tablm.models.recipe import POOLINGS, recipe_of, wrong_use
 from tablm.text.tokenizer import check_text
@@ -67,7 +67,7 @@ class EmbeddingModel(OpenModel):
         progress: Progress | None = None,
     ) -> tuple[Array, int]:
         """Also gives the count of their tokens."""
-        from tablm.generation.encoding import encode
+        from tablm.generation import encoding
 
         if (recipe := recipe_of(self.engine.network)).ranks:
             raise wrong_use(self.engine.network, self.name, "embed")
@@ -83,21 +83,22 @@ class EmbeddingModel(OpenModel):
         elif kind:
             raise UsageError("Give a kind or a prompt, not both.")
         check_text(prompt)
-        if dimensions is not None:
-            check_range("dimensions", dimensions, 1, np.inf, whole=True)
         normalize, framer = flag("normalize", normalize), self._framer(truncate, progress)
-        framed = [
-            framer.single(t if isinstance(t, str) else self._checked(t), prompt, f"Text {at:,}")
-            for at, t in enumerate(in_order(texts, "a list of texts"))
-        ]
-        if dimensions is not None:  # an empty call tells the width, before any work is done
-            width = (await encode(self._scheduler, [], pooling, None)).shape[1]
-            check_range("dimensions", dimensions, 1, width, whole=True)
-        vectors = (await encode(self._scheduler, framed, pooling, progress))[:, :dimensions]
+        given = in_order(texts, "a list of texts")
+        width = await encoding.width(self._scheduler, pooling)
+        dimensions = width if dimensions is None else dimensions
+        check_range("dimensions", dimensions, 1, width, whole=True)
+        if len(given) * dimensions > MOST_NUMBERS:
+            raise UsageError(f"The vectors of {len(given):,} texts take over 1 GiB. Give fewer.")
+        vectors = np.empty((len(given), dimensions), np.float32)
+        framed = (
+            framer.single(text if isinstance(text, str) else self._checked(text), prompt, at)
+            for at, text in enumerate(given)
+        )
+        tokens = await encoding.encode(self._scheduler, framed, vectors, pooling, progress)
         if normalize:
-            lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-            vectors = vectors / np.maximum(lengths, 1e-12)[:, None]
-        return np.ascontiguousarray(vectors), sum(len(text.tokens) for text in framed)
+            vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(1e-12)[:, None]
+        return vectors, tokens
 
     async def rerank(
         self,
@@ -108,7 +109,7 @@ class EmbeddingModel(OpenModel):
         progress: Progress | None = None,
     ) -> Array:
         """A score for each document, in their order. The higher, the better it suits the query."""
-        from tablm.generation.encoding import encode
+        from tablm.generation import encoding
 
         if not (recipe := recipe_of(self.engine.network)).ranks or not recipe.pooling:
             raise UsageError(
@@ -119,7 +120,9 @@ class EmbeddingModel(OpenModel):
         for text in query, *documents:
             check_text(text)
         framed = self._framer(truncate, progress).pairs(query, documents)
-        return (await encode(self._scheduler, framed, recipe.pooling, progress))[:, 0]
+        scores = np.empty(len(documents), np.float32)
+        await encoding.encode(self._scheduler, framed, scores[:, None], recipe.pooling, progress)
+        return scores
 
     def _framer(self, truncate: object, progress: object) -> "Framer":
         from tablm.generation.framing import Framer

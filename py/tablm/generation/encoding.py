@@ -1,27 +1,30 @@
 """The pass that makes a vector or a score of each text. Texts lie side by side, unpadded."""
 
-import contextlib
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tablm import nn, ops
+from tablm import browser, nn, ops
 from tablm.engine import Engine, Recording
 from tablm.errors import GPUError, OutOfMemoryError
 from tablm.generation.scheduler import Scheduler
 from tablm.models.recipe import recipe_of
 from tablm.models.transformer import Transformer
 from tablm.ops import Tensor
+from tablm.ops.matmul import product
 from tablm.ops.pool import pool
 
-FEW_ROWS = 512  # of a pass for a call with few tokens
-FEW_TOKENS = 2048
-MANY_NUMBERS = 1 << 22  # in the rows of a pass for a larger call: 8,192 rows of MiniLM
-PASSES_IN_FLIGHT = 3
+FEW_ROWS = 512  # of a pass with few tokens
+MANY_NUMBERS = 1 << 22  # in the rows of a pass with more: 8,192 rows of MiniLM
+PASSES_IN_FLIGHT = 4
+NOT_FINITE = (
+    "The model gave NaN or infinity. The file may be damaged, or its values too large for f16: "
+    'try precision="exact".'
+)
 
 
 class Text(NamedTuple):
@@ -47,8 +50,9 @@ class _Pooled:
             if recipe.answers:
                 head = (network.output or network.token_embd).weight
                 x = ops.matmul(x, ops.embed(Tensor.constant(np.array(recipe.answers)), head))
-        if recipe.template:  # the logits of yes and no
-            x = ops.matmul(x, Tensor.constant(np.array([[1.0, -1.0]])))
+        if recipe.template:  # the logit of yes, less that of no
+            signs = Tensor.constant(np.array([[1.0, -1.0]]))
+            x = product(x, signs, Tensor.empty((x.rows, 1)), exact=True)
         return {"pooled": recipe.score(x)}
 
 
@@ -61,61 +65,94 @@ def _marks(engine: Engine, rows: int) -> tuple[Tensor, Tensor]:
     return engine.buffer("bounds", (2, rows), "U32"), engine.buffer("segments", (1, rows), "U32")
 
 
-async def _fitting_program(engine: Engine, lengths: list[int], pooling: str) -> Recording:
-    """Rows come in powers of two, as each count has kernels of its own."""
-    needed = max(FEW_ROWS, 1 << (max(lengths, default=1) - 1).bit_length())
-    if sum(lengths) > FEW_TOKENS and not engine.arena.device.is_software:
-        width = next(iter(engine.network.parameters().values())).width
-        many = max(needed, 1 << (MANY_NUMBERS // max(width, 384)).bit_length() - 1)
-        with contextlib.suppress(OutOfMemoryError):
-            return await program(engine, many, pooling)
-    return await program(engine, needed, pooling)
+async def width(scheduler: Scheduler, pooling: str) -> int:
+    """Of what a text gives."""
+    async with scheduler.alone() as engine:
+        engine.arena.check()
+        return (await program(engine, FEW_ROWS, pooling)).outputs["pooled"].width
 
 
 async def encode(
     scheduler: Scheduler,
-    texts: Sequence[Text],
+    texts: Iterable[Text],
+    results: NDArray[np.float32],
     pooling: str,
-    progress: Callable[[int, int], object] | None,
-) -> NDArray[np.float32]:
-    """A row for each text. Replies and other calls get their turn between any two passes."""
-    async with scheduler.alone() as engine:
-        engine.arena.check()
-        first = await _fitting_program(engine, [len(text.tokens) for text in texts], pooling)
-    results, done = np.empty((len(texts), first.outputs["pooled"].width), np.float32), 0
-    waiting, reads = deque(_packed(texts, first.rows)), deque[Awaitable[NDArray[Any]]]()
-    while waiting or reads:
-        if waiting:
+    progress: Callable[[int, int], object] | None = None,
+) -> int:
+    """Fill a row of `results` for each text, and give the count of their tokens.
+
+    The GPU works on the first texts while later ones are tokenized. Replies and other calls get
+    their turn between any two passes.
+    """
+    in_flight, most_rows = asyncio.Semaphore(PASSES_IN_FLIGHT), usual_rows(scheduler.engine)
+    passes, begun, done, tokens = list[asyncio.Future[None]](), 0, 0, 0
+
+    async def finish(first: int, some: list[Text]) -> None:
+        nonlocal done
+        async with in_flight:
             async with scheduler.alone() as engine:
-                recording = await program(engine, first.rows, pooling)
-                await _run(engine, recording, some := waiting.popleft(), pooling)
-                reads.append(engine.arena.read(recording.outputs["pooled"].row_range(0, len(some))))
-        if len(reads) == PASSES_IN_FLIGHT or not waiting:
-            rows = await reads.popleft()
-            results[done : (done := done + len(rows))] = rows
-            if progress:
-                progress(done, len(texts))
-    if not np.isfinite(results).all():
-        raise GPUError(
-            "The model gave NaN or infinity. The file may be damaged, or its values too large for "
-            'f16: try precision="exact".'
-        )
-    return results
+                reads = await _queue(engine, some, pooling)
+            rows = np.concatenate([await read for read in reads])
+        if not np.isfinite(rows).all():
+            raise GPUError(NOT_FINITE)
+        results[first : first + len(rows)] = rows[:, : results.shape[1]]
+        if progress:
+            progress(done := done + len(rows), len(results))
+
+    try:
+        for some in packed(texts, most_rows):
+            passes.append(asyncio.ensure_future(finish(begun, some)))
+            begun, tokens = begun + len(some), tokens + _length(some)
+            await browser.next_turn()
+        await asyncio.gather(*passes)
+    finally:
+        for each in passes:
+            each.cancel()
+        await asyncio.gather(*passes, return_exceptions=True)
+    return tokens
 
 
-def _packed(texts: Sequence[Text], rows: int) -> Iterator[Sequence[Text]]:
-    """In their order. Rows that stay empty cost no work, so nothing is gained by sorting."""
-    start = used = 0
-    for index, text in enumerate(texts):
-        if used + len(text.tokens) > rows:
-            yield texts[start:index]
-            start, used = index, 0
+def usual_rows(engine: Engine) -> int:
+    """Of a pass with many texts. A software GPU gains nothing from a second size."""
+    if engine.arena.device.is_software:
+        return FEW_ROWS
+    widest = max(384, next(iter(engine.network.parameters().values())).width)
+    rows = 1 << max(FEW_ROWS, MANY_NUMBERS // widest).bit_length() - 1
+    return min(rows, engine.most_uncached_rows)
+
+
+def packed(texts: Iterable[Text], rows: int) -> Iterator[list[Text]]:
+    """In their order, with a longer one alone. Empty rows cost no work, so sorting is no use."""
+    some, used = list[Text](), 0
+    for text in texts:
+        if some and used + len(text.tokens) > rows:
+            yield some
+            some, used = [], 0
+        some.append(text)
         used += len(text.tokens)
-    if used:
-        yield texts[start:]
+    if some:
+        yield some
 
 
-async def _run(engine: Engine, recording: Recording, texts: Sequence[Text], pooling: str) -> None:
+def _length(texts: list[Text]) -> int:
+    return sum(len(text.tokens) for text in texts)
+
+
+async def _queue(engine: Engine, texts: list[Text], pooling: str) -> list[Awaitable[NDArray[Any]]]:
+    """One pass, or several if the GPU has no room for it. Each size has its own kernels."""
+    fitting = 1 << (_length(texts) - 1).bit_length()
+    rows = FEW_ROWS if fitting <= FEW_ROWS else max(fitting, usual_rows(engine))
+    try:
+        recording = await program(engine, rows, pooling)
+    except OutOfMemoryError:
+        if len(parts := list(packed(texts, FEW_ROWS))) == 1:
+            raise
+        return [read for part in parts for read in await _queue(engine, part, pooling)]
+    await _run(engine, recording, texts, pooling)
+    return [engine.arena.read(recording.outputs["pooled"].row_range(0, len(texts)))]
+
+
+async def _run(engine: Engine, recording: Recording, texts: list[Text], pooling: str) -> None:
     bounds, segments = (np.zeros(each.shape, np.uint32) for each in _marks(engine, recording.rows))
     tokens: list[int] = []
     for index, text in enumerate(texts):

@@ -1,7 +1,7 @@
 """From a user's texts to the tokens that an embedder or a reranker reads."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tablm.errors import ContextFullError, UsageError
 from tablm.generation.encoding import Text
@@ -20,9 +20,9 @@ class Framer:
         self._start = [bos_id] if bos_id is not None and tokenizer.adds_bos else []
         self._between, self._end = list(frame.between), list(frame.end)
 
-    def single(self, text: str | list[int], prompt: str, name: str) -> Text:
+    def single(self, text: str | list[int], prompt: str, index: int) -> Text:
         """Token ids may have the model's first and last tokens already."""
-        start, end = self._start, self._end
+        start, end, name = self._start, self._end, f"Text {index:,}"
         if isinstance(text, str):
             check_text(text)
             ids = self._encode(prompt + text)
@@ -37,12 +37,12 @@ class Framer:
             raise UsageError(f"{name} is empty: this model needs at least one token.")
         return Text(tokens, first_pooled=min(skipped, len(tokens) - 1))
 
-    def pairs(self, query: str, documents: Sequence[str]) -> list[Text]:
+    def pairs(self, query: str, documents: Sequence[str]) -> Iterator[Text]:
         named = [(each, f"Document {at:,} with the query") for at, each in enumerate(documents)]
         if template := self._recipe.template:
-            return [self._filled(template, query, *each) for each in named]
+            return (self._filled(template, query, *each) for each in named)
         ids = self._encode(self._recipe.prompts.get(self._recipe.usual_kind or "", "") + query)
-        return [self._pair(ids, self._encode(document), name) for document, name in named]
+        return (self._pair(ids, self._encode(document), name) for document, name in named)
 
     def _pair(self, query: list[int], document: list[int], name: str) -> Text:
         """As in `tokenizers`, the longer one is cut first."""

@@ -44,7 +44,9 @@ async def read_folder(files: ModelFiles) -> Contents:
     if stated.family.may_pool:
         from tablm.loading import recipes
 
-        tensors |= await recipes.read_folder_recipe(files, network, config, joined, make_tokenizer)
+        tensors |= await recipes.read_folder_recipe(
+            files, network, config, joined, make_tokenizer, template
+        )
     return Contents(network, joined, tensors, make_tokenizer, template, metadata=abridged(config))
 
 

@@ -87,12 +87,17 @@ async def read_folder_recipe(
     config: Json,
     joined: JoinedSource,
     make_tokenizer: Callable[[], Tokenizer],
+    template: str | None,
 ) -> dict[str, TensorInfo]:
     """Gives the tensors of the dense stages, whose files are added to `joined`."""
     stages = await _read_modules(files)
     is_named_so = "qwen3-reranker" in f"{files.name} {config.get('_name_or_path')}".lower()
     if (is_named_so and type(network) is qwen3.Qwen3) or "LogitScore" in dict(stages):
-        network.recipe = replace(qwen3.RERANKER, answers=_answers(files, network, make_tokenizer()))
+        yes, no = map(make_tokenizer()._vocabulary.mergeable.get, ("yes", "no"))
+        asks_the_same = is_named_so or qwen3.RERANKER_QUESTION in (template or "")
+        if yes is None or no is None or not asks_the_same:
+            raise UnsupportedError(f"{files.name} reranks by its logits in another way than Qwen3.")
+        network.recipe = replace(qwen3.RERANKER, answers=(yes, no))
         return {}
     if not stages and not network.recipe.bidirectional:
         return {}
@@ -119,20 +124,16 @@ async def read_folder_recipe(
 
 
 async def _optional(files: ModelFiles, name: str) -> TransformersConfig:
-    return TransformersConfig(await read_settings(await files.find(name)), name)
+    settings = {}
+    with noted_if_unreadable(files, name):
+        settings = await read_settings(await files.find(name))
+    return TransformersConfig(settings, name)
 
 
 async def _longest_of_tokenizer(files: ModelFiles) -> int | None:
     """Where newer folders keep it. One without a limit has 1e30 there."""
     stated = (await _optional(files, "tokenizer_config.json")).values.get("model_max_length")
     return stated if type(stated) is int and stated > 1 else None
-
-
-def _answers(files: ModelFiles, network: Transformer, tokenizer: Tokenizer) -> tuple[int, int]:
-    yes, no = map(tokenizer._vocabulary.mergeable.get, ("yes", "no"))
-    if yes is None or no is None or type(network) is not qwen3.Qwen3:
-        raise UnsupportedError(f"{files.name} reranks by its logits in another way than Qwen3.")
-    return yes, no
 
 
 def _score(config: Json, general: TransformersConfig, name: str) -> activations.Activation:

@@ -23,6 +23,7 @@ class Config(transformer.Config):
 def read_basics(file: Hyperparameters) -> dict[str, Any]:
     """The fields of `Config`."""
     basics = transformer.read_basics(file, eps="attention.layer_norm_epsilon")
+    file.get("attention.layer_norm_rms_epsilon")  # the converter repeats it under this name
     heads = basics["heads"]
     if basics["width"] % (4 * heads) or file.count("attention.head_count_kv", heads) != heads:
         raise file.refusal("attention.head_count", heads)

@@ -14,13 +14,17 @@ from tablm.ops import Tensor
 
 _TASK = "Given a web search query, retrieve relevant passages that answer the query"
 EMBEDDER = Recipe(pooling="last", prompts={"query": f"Instruct: {_TASK}\nQuery:"})
+RERANKER_QUESTION = (
+    "Judge whether the Document meets the requirements based on the Query and the Instruct "
+    "provided."
+)
 RERANKER = Recipe(
     pooling="last",
     ranks=True,
     score=ops.sigmoid,
     template=(
-        "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query "
-        'and the Instruct provided. Note that the answer can only be "yes" or "no".<|im_end|>\n'
+        f"<|im_start|>system\n{RERANKER_QUESTION} "
+        'Note that the answer can only be "yes" or "no".<|im_end|>\n'
         f"<|im_start|>user\n<Instruct>: {_TASK}\n"
         "<Query>: {query}\n<Document>: {document}<|im_end|>\n"
         "<|im_start|>assistant\n<think>\n\n</think>\n\n"

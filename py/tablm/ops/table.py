@@ -31,9 +31,9 @@ def fill(spans: Sequence[Span], rows: int, *, cached: bool) -> NDArray[np.uint32
         start = span.start if cached else len(slot)
         slots = array("I", range(start, start + count))
         position.extend(range(span.start, span.end) if span.positions is None else span.positions)
-        sequence.extend([span.sequence] * count)
+        sequence += array("I", [span.sequence]) * count
         slot += slots
-        first_key.extend([0 if cached else start] * count)
+        first_key += array("I", [0 if cached else start]) * count
         last_key += slots[-1:] * count if span.bidirectional else slots
     live.append(len(slot))
     # Padding repeats the last row, so that a workgroup which reaches into it sees no other keys.

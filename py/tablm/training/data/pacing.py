@@ -1,37 +1,14 @@
 """Long work in Python shares its thread with the training loop and the page's messages."""
 
-import asyncio
-import functools
-import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
-from tablm import browser
-from tablm.browser import JsValue
+from tablm.browser import next_turn
 
 Progress = Callable[[str, int, int], object]  # the stage, how much is done, and of how much
 
 _SLICE_SECONDS = 0.003
 _REPORT_SECONDS = 0.05
-
-# A message queues behind the GPU's callbacks and the page's messages. Pyodide's `asyncio.sleep(0)`
-# goes ahead of them, for up to a second.
-_MESSAGE_TO_SELF = """{
-  const { port1, port2 } = new MessageChannel();
-  const waiting = [];
-  port1.onmessage = () => waiting.shift()();
-  () => new Promise((resolve) => { waiting.push(resolve); port2.postMessage(null); });
-}"""
-
-
-def next_turn() -> Awaitable[object]:
-    """Resolves after whatever else is waiting for this thread has run."""
-    return _message_to_self()() if sys.platform == "emscripten" else asyncio.sleep(0)
-
-
-@functools.cache
-def _message_to_self() -> JsValue:
-    return browser.evaluate(_MESSAGE_TO_SELF)
 
 
 class Pacer:
