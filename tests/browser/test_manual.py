@@ -16,7 +16,7 @@ import pytest
 import tablm
 from tablm import browser
 from tablm.lab import reference
-from tablm.storage.hub import SHORT_NAMES
+from tablm.storage.hub import ENCODER_NAMES, SHORT_NAMES
 from tablm.training.config import PRESETS
 from tests.browser.remote import Remote
 from tests.browser.runs import delete_all_runs
@@ -35,6 +35,12 @@ ON_THE_HUB = {
         f"HuggingFaceTB/SmolLM2-135M-Instruct/{name}": f"qwen2/{name}"
         for name in ("config.json", "model.safetensors", "tokenizer.json")
     },
+    **{
+        f"{repository}/{name}": f"encoders/{'bert-reranker' if 'marco' in short else 'bert'}/{name}"
+        for short, (repository, _) in ENCODER_NAMES.items()
+        for name in ("config.json", "model.safetensors", "tokenizer.json")
+        + ("modules.json", "1_Pooling/config.json") * ("marco" not in short)
+    },
 }
 
 
@@ -42,7 +48,7 @@ ON_THE_HUB = {
 def files(library, tmp_path_factory):
     """What the samples find under files/."""
     from scripts.make_shards import main as make_shards
-    from tests.oracles import small_models, training_cases
+    from tests.oracles import encoders, small_models, training_cases
     from tests.oracles.small_vocabularies import LLAMA_TEMPLATE
 
     metadata = {
@@ -56,6 +62,8 @@ def files(library, tmp_path_factory):
     make_shards([str(folder), str(text), "--vocab-size=1024", "--shard-tokens=1500"])
     shutil.copy(small_models.write("llama", library / "stand-in.gguf", metadata), folder)
     shutil.copy(ROOT / "tests/oracles/expected/llama.reference.npz", folder)
+    for name in "bert", "bert-reranker":
+        encoders.write_tiny(name, library / "encoders" / name)
     return folder
 
 
