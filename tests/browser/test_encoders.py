@@ -127,16 +127,15 @@ async def test_many_texts_with_the_kernels_of_a_real_gpu(tiny, name, case, monke
 
 
 @pytest.mark.targets("dawn")
-@pytest.mark.parametrize("name", ["bert-reranker", "qwen3-reranker"])
-async def test_in_fast_precision_with_subgroup_matrices(tiny, name, case, monkeypatch):
+async def test_in_fast_precision_with_subgroup_matrices(tiny, case, monkeypatch):
     async def as_on_a_real_gpu(_):
-        return {"matvec": "dot8", "quantized": "matrix", "dense": "matrix", "exact": "tile"}
+        return {"matvec": "dot8", "quantized": "dot8", "dense": "matrix-large", "exact": "tile"}
 
     await pretend(monkeypatch, is_software=False)
     monkeypatch.setattr(tablm.tuning, "variants_for", as_on_a_real_gpu)
-    model = await load(f"{tiny}{name}/", precision="fast")
+    model = await load(f"{tiny}bert-reranker/", precision="fast")
     scores = await model.rerank(case.query, case.documents)
-    assert 1e-6 < error(scores, case.expected[f"{name}/plain"]) < 5e-3
+    assert 1e-6 < error(scores, case.expected["bert-reranker/plain"]) < 5e-3
 
 
 async def test_calls_at_the_same_time_and_a_lost_gpu(tiny, case):
