@@ -24,7 +24,7 @@ _NEUTRAL = {
 }
 # Keys that repeat what the tensors show, or that count only beside another which is checked.
 _HARMLESS = re.compile(
-    r"vocab_size|pooling_type|full_attention_interval|tensor_data_layout|expert_.*"
+    r"vocab_size|pooling_type|full_attention_interval|tensor_data_layout|expert_.*|dense_._feat_.*"
     r"|attention\.(value_length.*|layer_norm_epsilon|recurrent_layers)"
     r"|rope\.(dimension_sections|scaling\..*)"
     r"|(vision|audio|mm|classifier)\..*"
@@ -73,9 +73,14 @@ class Hyperparameters:
     def vocab_size(self) -> int:
         if "token_embd.weight" not in self.tensors:
             raise FormatError(f"{self.name} holds no model: it has no tensor token_embd.weight.")
-        shape = self.tensors["token_embd.weight"].shape
+        return self.rows_of("token_embd.weight")
+
+    def rows_of(self, matrix: str) -> int:
+        if matrix not in self.tensors:
+            raise FormatError(f"{self.name} lacks the tensor {matrix}.")
+        shape = self.tensors[matrix].shape
         if len(shape) != 2 or not 0 < shape[0] <= LARGEST_COUNT:
-            raise FormatError(f"In {self.name}, token_embd.weight has the shape {shape}.")
+            raise FormatError(f"In {self.name}, {matrix} has the shape {shape}.")
         return shape[0]
 
     def rope_divisors(self, size: int) -> Sequence[float]:

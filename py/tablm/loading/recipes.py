@@ -44,11 +44,8 @@ def read_gguf_recipe(network: Transformer, file: Hyperparameters, template: obje
     network.recipe = replace(qwen3.EMBEDDER if is_qwen3 else recipe, pooling=pooling)
     layers = {}
     for name in "dense_2", "dense_3":
-        if (info := file.tensors.get(f"{name}.weight")) and info.shape:
-            inputs = file.count(f"{name}_feat_in", width)
-            if inputs != width:
-                raise file.refusal(f"{name}_feat_in", inputs)
-            layers[name] = Dense(inputs, width := file.count(f"{name}_feat_out", info.shape[0]))
+        if f"{name}.weight" in file.tensors:
+            layers[name] = Dense(width, width := file.rows_of(f"{name}.weight"))
     network.stages = Stages(layers)
     if file.architecture != "gemma-embedding" or layers:
         return []

@@ -86,8 +86,8 @@ class Bert(Encoder):
 
     @classmethod
     def from_gguf(cls, file: Hyperparameters) -> Self:
-        types = file.tensors.get("token_types.weight")
-        network = cls(Config(**encoder.read_basics(file), segments=types.shape[0] if types else 1))
+        segments = file.rows_of("token_types.weight")
+        network = cls(Config(**encoder.read_basics(file), segments=segments))
         if "cls.output.weight" in file.tensors:
             width = network.config.width
             network.classify(file, "first", {"cls": Dense(width, width, ops.tanh, biased=True)})

@@ -53,7 +53,7 @@ class Encoder(Transformer):
         self, file: Hyperparameters, pooling: str, layers: Mapping[str, Callable[[Tensor], Tensor]]
     ) -> None:
         """Make it a reranker, whose pooled vector goes through these layers and then to a score."""
-        if (labels := file.tensors["cls.output.weight"].shape[0]) != 1:
+        if (labels := file.rows_of("cls.output.weight")) != 1:
             raise UnsupportedError(
                 f"{file.name} is a classifier with {labels:,} labels. tablm runs those with one "
                 "score, which rerank."

@@ -207,7 +207,9 @@ def _unigram(document: Json, vocabulary: Vocabulary) -> Segmenter:
                 raise _unsupported_step(step)
     scores = [float(score) for _, score in model["vocab"]]
     ids = {token: id for token, id in vocabulary.mergeable.items() if id < len(scores)}
-    return unigram.Unigram(ids, scores, int(model["unk_id"]), normalizers)
+    if (unknown := model["unk_id"]) not in range(len(scores)):
+        raise ValueError("unk_id is no token's id")
+    return unigram.Unigram(ids, scores, int(unknown), normalizers)
 
 
 def _bpe(document: Json, vocabulary: Vocabulary) -> Segmenter:
