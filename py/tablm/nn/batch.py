@@ -22,6 +22,7 @@ class Batch:
     """
 
     tokens: Tensor  # the id of each row
+    segments: Tensor | None = None  # for a pair of texts, 1 in the rows of the second
 
     def __init__(
         self, positions: Tensor, longest: int | None = None, room: Room | None = None

@@ -12,6 +12,7 @@ from tablm.formats.examples import Columns
 from tablm.generation import Model
 from tablm.gpu.view import round_up
 from tablm.loading.adapters import read_adapter
+from tablm.models.recipe import recipe_of
 from tablm.training import resuming
 from tablm.training.checkpoint import Checkpoint
 from tablm.training.history import History
@@ -111,8 +112,12 @@ async def check_adapts(run: FinetuningRun, model: Model) -> None:
 def _check_base(model: Model) -> None:
     lessons.check_model(model)
     network = model.engine.network
+    if (recipe := recipe_of(network)).bidirectional or recipe.pooling:
+        raise UnsupportedError(f"{model.name} embeds or reranks, and cannot be fine-tuned here.")
     if not models.published(network):
-        able = ", ".join(models.families())
+        able = ", ".join(
+            n for n, each in models.families().items() if not each.recipe.bidirectional
+        )
         raise UnsupportedError(
             f"{model.name} is a {network.architecture}, and tablm fine-tunes {able}. "
             "Go on training it with tablm.pretrain(data, start_from=...)."
