@@ -1,11 +1,15 @@
 // Starts Python in a module worker. The page calls `startWorker`, and the worker `bootPython`.
 // Keep workers beside this file: relative URLs in Python resolve against the worker's own.
+// Each file has its own `new URL(NAME, import.meta.url)`, by which a bundler finds and renames it.
 
 const REVOKE_AFTER_MS = 60_000; // A browser reads a download's blob some time after the click.
 
 /** In the page: start a worker, and `save(name, blob)` the files that its Python hands out. */
-export function startWorker(url, { save = download } = {}) {
-  const worker = new Worker(url, { type: "module" });
+export function startWorker(url, { save } = {}) {
+  return saveDownloads(new Worker(url, { type: "module" }), save);
+}
+
+export function saveDownloads(worker, save = download) {
   worker.addEventListener("message", async (event) => {
     if (!event.data?.tablmDownload) return;
     event.stopImmediatePropagation();
@@ -28,9 +32,9 @@ export function startWorker(url, { save = download } = {}) {
 export async function bootPython({ write, crashed } = {}) {
   const [pyodide, ...archives] = await Promise.all([
     startPyodide(),
-    getBytes("runtime/packages.zip"),
+    getBytes(new URL("./runtime/packages.zip", import.meta.url)),
     getWheel(),
-    getBytes("tablm-bytecode.zip"),
+    getBytes(new URL("./tablm-bytecode.zip", import.meta.url)),
   ]);
   if (crashed) pyodide._api.on_fatal = crashed;
   if (write) {
@@ -45,25 +49,32 @@ export async function bootPython({ write, crashed } = {}) {
 }
 
 async function startPyodide() {
-  const { loadPyodide } = await import("./runtime/pyodide.mjs");
-  const indexURL = new URL("runtime/", import.meta.url).href;
-  return loadPyodide({ indexURL, env: { PYTHONUNBUFFERED: "1" } });
+  const imported = (url) => import(/* @vite-ignore */ url.href);
+  const { loadPyodide } = await imported(new URL("./runtime/pyodide.mjs", import.meta.url));
+  const core = imported(new URL("./runtime/pyodide.asm.mjs", import.meta.url));
+  return loadPyodide({
+    createPyodideModule: async (settings) => (await core).default(settings),
+    // Pyodide adds the usual name of this one file, which the # turns into a fragment.
+    indexURL: `${new URL("./runtime/pyodide.asm.wasm", import.meta.url)}#`,
+    stdLibURL: new URL("./runtime/python_stdlib.zip", import.meta.url).href,
+    lockFileURL: new URL("./runtime/pyodide-lock.json", import.meta.url).href,
+    env: { PYTHONUNBUFFERED: "1" },
+  });
 }
 
 async function getWheel() {
-  const { wheel, packages } = await (await get("tablm-site.json")).json();
+  const { wheel, packages } = await (await get(new URL("./tablm-site.json", import.meta.url))).json();
   // For tablm/packages.py, which installs these when a file first needs them.
   const whole = ([module, paths]) => [module, paths.map((path) => new URL(path, import.meta.url).href)];
-  globalThis.tablmPackages = Object.fromEntries(Object.entries(packages).map(whole));
-  return getBytes(wheel);
+  globalThis.tablmPackages = packages && Object.fromEntries(Object.entries(packages).map(whole));
+  return getBytes(new URL(`./${wheel.replace(/\.whl$/, "")}.whl`, import.meta.url));
 }
 
-async function getBytes(path) {
-  return (await get(path)).arrayBuffer();
+async function getBytes(url) {
+  return (await get(url)).arrayBuffer();
 }
 
-async function get(path) {
-  const url = new URL(path, import.meta.url);
+async function get(url) {
   const response = await fetch(url, { cache: "no-cache" });
   if (!response.ok) throw new Error(`Could not load ${url}: HTTP ${response.status}`);
   return response;

@@ -1,11 +1,11 @@
 // The page's end of the line to worker.js.
-import { startWorker } from "./boot.js";
+import { saveDownloads } from "./boot.js";
 
 const GONE = { result: null, failure: { name: "AbortError", message: "Python has stopped." } };
 
 /**
- * `start()` starts Python, or starts it afresh. `connect(name)` gives a panel its line to its
- * Python half. Every line has the events "start" and "end", besides those that Python sends.
+ * `start()` starts Python, or starts it afresh, and `end()` ends it. `connect(name)` gives a panel its
+ * line to its Python half. Every line has the events "start" and "end", besides those that Python sends.
  */
 export function createPython({ crashed }) {
   const events = new EventTarget();
@@ -31,7 +31,7 @@ export function createPython({ crashed }) {
 
   function start() {
     end();
-    worker = startWorker(new URL("worker.js", import.meta.url));
+    worker = saveDownloads(newWorker());
     worker.onerror = (error) => crash(error.message ?? "Its worker did not load.");
     worker.onmessage = ({ data: message }) => {
       if ("crash" in message) {
@@ -59,7 +59,7 @@ export function createPython({ crashed }) {
     /** The same, but a failure is also thrown. */
     async request(action, ...args) {
       const { result, failure } = await send(panel, action, args);
-      if (failure) throw Object.assign(new Error(failure.message), { name: failure.name });
+      if (failure) throw Object.assign(new Error(failure.message), failure);
       return result;
     },
     on(event, listener) {
@@ -69,5 +69,14 @@ export function createPython({ crashed }) {
     restart: start,
   });
 
-  return { start, connect };
+  return { start, end, connect };
+}
+
+function newWorker() {
+  const here = new URL(import.meta.url);
+  // Bundlers find a worker by this very spelling.
+  if (here.origin === location.origin) return new Worker(new URL("./worker.js", import.meta.url), { type: "module" });
+  // A worker's script must be of the page's origin, but may import from any.
+  const script = `import ${JSON.stringify(new URL("worker.js", here))};`;
+  return new Worker(URL.createObjectURL(new Blob([script], { type: "text/javascript" })), { type: "module" });
 }

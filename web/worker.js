@@ -41,7 +41,7 @@ started.catch(crashed);
 onmessage = async ({ data: { id, panel, action, args } }) => {
   try {
     const app = await started;
-    post({ id, ...JSON.parse(await app.call(panel, action, args)) });
+    post({ id, ...(await app.call(panel, action, args)) });
   } catch (error) {
     crashed(error); // A panel shows its own errors, so this is the interpreter's.
   }

@@ -5,7 +5,9 @@ async for text in model.chat().stream("Tell me about ravens."):
     print(text, end="")
 """
 
-from tablm import gpu, lab, nn, ops, training
+import sys
+
+from tablm import gpu, javascript, lab, nn, ops, training
 from tablm.errors import (
     ChoiceError,
     ContextFullError,
@@ -109,3 +111,7 @@ __all__ = [
     "training",
 ]
 __version__ = "0.1.0"
+
+if sys.platform == "emscripten":
+    for _public in (vars(lab), globals()):
+        javascript.accept_js_values(_public)

@@ -26,6 +26,10 @@ def scope() -> JsValue:
     return _module("js")
 
 
+def ffi() -> Any:
+    return _module("pyodide.ffi")
+
+
 def to_js(value: object) -> JsValue:
     """Copy dicts, lists and buffers into plain objects, arrays and typed arrays."""
     return _module("pyodide.ffi").to_js(value, dict_converter=_from_entries())

@@ -14,7 +14,7 @@ import tablm
 LAYERS = [
     ["errors"],
     ["arguments", "browser", "tasks"],
-    ["packages"],
+    ["packages", "javascript"],
     ["formats", "text", "storage", "gpu"],
     ["ops"],
     ["fusion"],
@@ -24,7 +24,7 @@ LAYERS = [
     ["generation"],
     ["loading"],
     ["training"],
-    ["lab"],
+    ["lab", "serving"],
     ["__init__"],
     ["app", "host"],
     ["__main__"],

@@ -13,6 +13,7 @@ from tests.oracles import adapter_cases, goldens, small_models, training_cases
 from tests.oracles import library as model_library
 from tests.oracles import smollm2 as smollm2_model
 from tests.oracles.cache import cached
+from tests.oracles.small_vocabularies import LLAMA_TEMPLATE
 
 
 def _version(modules: list[str], models: list[str]) -> str:
@@ -32,6 +33,17 @@ def models() -> Path:
 
     version = _version(["seeded", "small_models", "small_vocabularies"], list(small_models.SPECS))
     return cached(f"models-{version}", fill)
+
+
+@pytest.fixture(scope="session")
+def tool_user(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The small Llama, with a template that has a place for tools."""
+    calls = """{{ 'Use a tool.' if tools }}
+    {%- for message in messages %}{% for call in message.tool_calls or () %}
+    {{- {"name": call.function.name, "parameters": call.function.arguments} | tojson }}
+    {%- endfor %}{% endfor %}"""
+    path = tmp_path_factory.mktemp("tool-user") / "llama.gguf"
+    return small_models.write("llama", path, {"tokenizer.chat_template": calls + LLAMA_TEMPLATE})
 
 
 @pytest.fixture(scope="session")

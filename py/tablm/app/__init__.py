@@ -1,5 +1,6 @@
 """What the page calls. Each panel here keeps the state that its namesake in web/panels/ draws."""
 
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,8 @@ from tablm.app.repl import ReplPanel
 from tablm.app.session import Session
 from tablm.app.shelf import ShelfPanel
 from tablm.app.train import TrainPanel
-from tablm.browser import JsValue
+from tablm.browser import JsValue, scope
+from tablm.javascript import from_js
 
 PANELS = (
     DevicePanel,
@@ -41,17 +43,15 @@ class App:
         self._panels = {panel.name: panel(self._session) for panel in PANELS}
         self._session.refresh()
 
-    async def call(self, panel: str, action: str, arguments: JsValue) -> str:
-        """Carry out a call from the page, and give its outcome as JSON."""
-        return json.dumps(await self._panels[panel].call(action, *_with_none(arguments.to_py())))
+    async def call(self, panel: str, action: str, arguments: JsValue) -> JsValue:
+        """Carry out a call from the page, and give its outcome."""
+        if panel == "module":
+            return await self._module.call(action, *from_js(arguments))
+        outcome = await self._panels[panel].call(action, *from_js(arguments))
+        return scope().JSON.parse(json.dumps(outcome))
 
+    @functools.cached_property
+    def _module(self) -> Any:
+        from tablm.app.module import Module  # only for web/tablm.js
 
-def _with_none(value: Any) -> Any:
-    """Pyodide has a value of its own for JavaScript's null."""
-    from pyodide.ffi import jsnull
-
-    if isinstance(value, dict):
-        return {key: _with_none(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_none(item) for item in value]
-    return None if value is jsnull else value
+        return Module(self._session)

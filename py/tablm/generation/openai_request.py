@@ -1,7 +1,8 @@
 """Reading a request of OpenAI's Chat Completions."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tablm.arguments import flag, in_order
@@ -23,11 +24,25 @@ _PASSED_ON = (
     ),
 )
 _OWN = (
-    *("max_completion_tokens", "n", "logit_bias", "logprobs", "top_logprobs", "response_format"),
+    *("max_completion_tokens", "n", "logprobs", "top_logprobs", "response_format"),
     *("tools", "tool_choice", "parallel_tool_calls", "stream_options", "continue_final_message"),
     *("thinking", "reasoning_effort", "chat_template_kwargs", "model", "user", "metadata"),
 )
-_ONLY_AS = {"store": False}
+
+
+@contextlib.contextmanager
+def in_openai_shape() -> Iterator[None]:
+    """Around the reading of a request, any part of which may be missing or of another type."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        raise UsageError(f"The request is not in OpenAI's shape: {error!r:.120}") from None
+
+
+def streams_usage(request: Json) -> bool:
+    return flag("include_usage", request.get("stream_options", {}).get("include_usage"))
 
 
 def tool_choice_of(choice: Any) -> tuple[bool, str | None]:
@@ -68,16 +83,23 @@ def tools_of(request: Json) -> list[Json]:
     return tools
 
 
-def options_of(request: Json) -> Json:
+def sampling_options(request: Json, own: tuple[str, ...], only_as: Json) -> Json:
+    """The caller reads the keys in `own`. Those in `only_as` may have just that value."""
     for key, value in request.items():
-        if key not in (*_PASSED_ON, *_OWN) and (key not in _ONLY_AS or value != _ONLY_AS[key]):
-            raise UnsupportedError(f"chat_completion cannot follow {key}={shown(value)}.")
+        known = key in (*_PASSED_ON, "logit_bias", *own)
+        if not known and (key not in only_as or value != only_as[key]):
+            raise UnsupportedError(f"tablm cannot follow {key:.80}={shown(value)}.")
     options = {key: request[key] for key in _PASSED_ON if key in request}
-    if "max_completion_tokens" in request:
-        options["max_tokens"] = request["max_completion_tokens"]
     if "logit_bias" in request:  # JSON's keys are texts
         pairs = request["logit_bias"].items()
         options["logit_bias"] = {int(k) if isinstance(k, str) else k: bias for k, bias in pairs}
+    return options
+
+
+def options_of(request: Json) -> Json:
+    options = sampling_options(request, _OWN, {"store": False})
+    if "max_completion_tokens" in request:
+        options["max_tokens"] = request["max_completion_tokens"]
     if flag("logprobs", request.get("logprobs")):
         options["logprobs"] = request.get("top_logprobs", 0)
     elif "top_logprobs" in request:

@@ -1,5 +1,6 @@
 """Replies as the dictionaries of OpenAI's Chat Completions."""
 
+import functools
 import json
 import secrets
 import time
@@ -7,11 +8,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 from tablm.arguments import flag
 from tablm.engine.report import Logprob
-from tablm.errors import UsageError
 from tablm.generation.openai_request import (
     Json,
+    in_openai_shape,
     messages_of,
     options_of,
+    streams_usage,
     switches_of,
     tool_choice_of,
     tools_of,
@@ -32,17 +34,10 @@ class Exchange:
         request: Json,
     ) -> None:
         request = {key: value for key, value in request.items() if value is not None}
-        try:
+        with in_openai_shape():
             tools, options, history = tools_of(request), options_of(request), messages_of(messages)
             must_call, tool = tool_choice_of(request.get("tool_choice", "auto"))
-            usage, switches = (
-                request.get("stream_options", {}).get("include_usage"),
-                switches_of(request),
-            )
-        except UsageError:
-            raise
-        except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
-            raise UsageError(f"The request is not in OpenAI's shape: {error!r:.120}") from None
+            self._streams_usage, switches = streams_usage(request), switches_of(request)
         several = flag("parallel_tool_calls", request.get("parallel_tool_calls", True))
         continues = flag("continue_final_message", request.get("continue_final_message"))
         starter, names = turns(tools, switches), {each["function"]["name"] for each in tools}
@@ -53,7 +48,6 @@ class Exchange:
             )
             for at, own in enumerate(each_draw(options, request.get("n", 1)))
         ]
-        self._streams_usage = flag("include_usage", usage)
         self._tokenizer, self._wants_logprobs = tokenizer, "logprobs" in options
         self._head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
@@ -72,31 +66,51 @@ class Exchange:
         }
 
     async def chunks(self) -> AsyncIterator[Json]:
-        head = {**self._head, "object": "chat.completion.chunk"}
-
-        def chunk(choice: _Choice, delta: Json, ending: str | None = None) -> Json:
-            return {**head, "choices": [self._spelled(choice, "delta", delta, ending)]}
-
         try:
-            for each in self._choices:
-                yield chunk(each, {"role": "assistant", "content": ""})
+            for chunk in self._first_chunks():
+                yield chunk
             while going := [each for each in self._choices if not each.turn.finish_reason]:
                 texts = await together(*(each.turn.advance() for each in going))
                 for each, text in zip(going, texts, strict=True):
                     for delta, ending in each.deltas(text):
-                        yield chunk(each, delta, ending)
+                        yield self._chunk(each, delta, ending)
             if self._streams_usage:
-                yield {**head, "choices": [], "usage": self._usage()}
+                yield self._usage_chunk()
         finally:
             for each in self._choices:
                 each.turn.cancel()
 
+    async def send_chunks(self, send: Callable[[Json], object]) -> None:
+        """The same chunks, with no task to wake for each: that would hold up a large batch."""
+
+        def send_deltas(choice: _Choice, text: str) -> None:
+            for delta, ending in choice.deltas(text):
+                send(self._chunk(choice, delta, ending))
+
+        for each, chunk in zip(self._choices, self._first_chunks(), strict=True):
+            each.turn.listener = functools.partial(send_deltas, each)
+            send(chunk)
+        await together(*(each.turn.finish() for each in self._choices))
+        if self._streams_usage:
+            send(self._usage_chunk())
+
+    def _first_chunks(self) -> list[Json]:
+        return [self._chunk(each, {"role": "assistant", "content": ""}) for each in self._choices]
+
+    def _chunk(self, choice: "_Choice", delta: Json, ending: str | None = None) -> Json:
+        choices = [self._spelled(choice, "delta", delta, ending)]
+        return {**self._head, "object": "chat.completion.chunk", "choices": choices}
+
+    def _usage_chunk(self) -> Json:
+        ending = {"choices": [], "usage": self._usage()}
+        return {**self._head, "object": "chat.completion.chunk", **ending}
+
     def _spelled(self, choice: "_Choice", key: str, content: Json, ending: str | None) -> Json:
-        logprobs = {"content": list(map(self._logprob, choice.new_logprobs()))}
+        scored = map(self._logprob, choice.new_logprobs()) if self._wants_logprobs else None
         return {
             "index": choice.index,
             key: content,
-            "logprobs": logprobs if self._wants_logprobs else None,
+            "logprobs": {"content": list(scored)} if scored else None,
             "finish_reason": ending,
         }
 

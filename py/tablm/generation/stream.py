@@ -194,6 +194,7 @@ class Stream:
         self._times: list[float] = []  # of the start, then of each step
         self.finish_reason: FinishReason | None = None
         self._reading = False
+        self.listener: Callable[[str], object] | None = None  # gets each token's text, at once
 
     @property
     def logprobs(self) -> list[Logprob]:
@@ -272,6 +273,8 @@ class Stream:
             self.finish_reason = "length" if self._limit == self._request.max_tokens else "context"
         if self.finish_reason:
             self._scheduler.end(self._decoding)
+        if self.listener:
+            self.listener(text)
         return text
 
     async def _next_token(self, sink: Callable[[int], object] | None) -> int | None:

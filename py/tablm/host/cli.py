@@ -1,4 +1,4 @@
-"""The `tablm` command: serve, build and run."""
+"""The `tablm` command: serve, build, run and api."""
 
 import argparse
 import contextlib
@@ -6,16 +6,20 @@ import os
 import random
 import signal
 import sys
+import tempfile
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import tablm
+from tablm.engine.engine import KV_TYPES
 from tablm.gpu.adapter import FEATURES
 from tablm.host import HostError, say
 from tablm.host.browsers import BROWSERS
 from tablm.host.server import Server
 from tablm.host.session import Session
-from tablm.host.site import Site, make_site, write_site
+from tablm.host.site import Site, make_site, write_package, write_site
+from tablm.ops.repack import QUANTIZED_AT_LOAD
 
 MOST_LISTED = 10_000
 
@@ -26,6 +30,7 @@ def serve(options: argparse.Namespace) -> int:
         server = Server(site, options.port)
     except HostError as error:
         raise HostError(f"{error} Choose another with --port.") from None
+    server.shares_tablm = True
     with server, contextlib.suppress(KeyboardInterrupt):
         print(f"Serving on {server.url} (Ctrl-C stops)", flush=True)
         while True:
@@ -34,6 +39,10 @@ def serve(options: argparse.Namespace) -> int:
 
 
 def build(options: argparse.Namespace) -> int:
+    if options.npm:
+        write_package(options.out)
+        print(f"The package is in {options.out}. Pack it with `npm pack` in that folder.")
+        return 0
     write_site(options.out)
     print(f"The site is in {options.out}. Any static host can serve it.")
     return 0
@@ -60,6 +69,31 @@ def run(options: argparse.Namespace) -> int:
         return int(status or not all_saved)
 
 
+def api(options: argparse.Namespace) -> int:
+    from tablm.host.api import Api
+    from tablm.host.api_models import wanted_models
+
+    site = make_site(options.files)
+    settings = {key: getattr(options, key) for key in ("context", "precision", "quantize", "kv")}
+    wanted = wanted_models(options.models, settings, options.files, site)
+    front = Api(options.models, options.key, options.allow_origin)
+    with contextlib.ExitStack() as stack:
+        address = stack.enter_context(front.listening(options.port))
+        # Even without --profile, a browser that starts again should find its downloads.
+        scratch = tempfile.TemporaryDirectory(prefix="tablm-", ignore_cleanup_errors=True)
+        out = Path(stack.enter_context(scratch))
+        profile = options.profile.resolve() if options.profile else out
+        server = _profile_server(site, profile) if options.profile else Server(site)
+        stack.enter_context(server)
+        stack.enter_context(contextlib.suppress(KeyboardInterrupt))
+        front.tab.keep_alive(
+            lambda: Session(server, options.browser, out=out, profile=profile),
+            wanted,
+            ready=lambda: print(f"Serving on {address} (Ctrl-C stops)", flush=True),
+        )
+    return 0
+
+
 def _listing(folder: Path | None) -> list[str]:
     """Those nearest to the top first, in case there are too many."""
     files, folders = list[str](), [folder] if folder else []
@@ -83,7 +117,7 @@ def _profile_server(site: Site, profile: Path) -> Server:
         except (ValueError, OverflowError):
             raise HostError(f"{note} should hold the profile's port number.") from None
         except HostError as error:
-            raise HostError(f"{error} Is another `tablm run` using {profile}?") from None
+            raise HostError(f"{error} Is another `tablm run` or `api` using {profile}?") from None
     profile.mkdir(parents=True, exist_ok=True)
     # Below the ports that the system hands out, so that it is likely to be free next time.
     for port in random.sample(range(20000, 32000), 20):
@@ -110,6 +144,20 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def _origin(text: str) -> str:
+    """As a browser spells it."""
+    parts = urlsplit(text.lower())
+    if not (parts.scheme and parts.netloc) or parts.path not in ("", "/"):
+        raise argparse.ArgumentTypeError(f"{text} is not an origin like http://localhost:5173")
+    return f"{parts.scheme}://{parts.netloc}"
+
+
+def _key(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("the key is empty")
+    return text.strip()
+
+
 def _features(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
     for name in names:
@@ -130,6 +178,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     building = commands.add_parser("build", help="write the page as a static folder")
     building.set_defaults(command=build)
     building.add_argument("out", type=_folder_to_be, metavar="OUT")
+    building.add_argument("--npm", action="store_true", help="write the npm package instead")
 
     running = commands.add_parser(
         "run",
@@ -142,8 +191,6 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add = running.add_argument
     add("script", type=Path, metavar="SCRIPT.py")
     add("--out", type=_folder_to_be, default=Path(), metavar="DIR", help="where saved files land")
-    add("--profile", type=_folder_to_be, metavar="DIR", help="keep browser storage here")
-    add("--browser", choices=BROWSERS, default="chromium")
     add(
         "--without",
         type=_features,
@@ -153,7 +200,35 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         help=f"leave out some of {','.join(FEATURES)}",
     )
     add("--default-limits", action="store_true", help="keep to WebGPU's default limits")
-    for command in (serving, running):
+
+    answering = commands.add_parser("api", help="serve models to OpenAI's clients")
+    answering.set_defaults(command=api)
+    add = answering.add_argument
+    add("models", nargs="+", metavar="MODEL", help="a path, a short name, owner/repo or a URL")
+    add("--port", type=_port, default=8080, metavar="N", help="default: 8080")
+    add(
+        "--key",
+        type=_key,
+        default=os.environ.get("TABLM_API_KEY"),
+        help="the API key that clients must send; default: $TABLM_API_KEY, or none",
+    )
+    add(
+        "--allow-origin",
+        type=_origin,
+        action="append",
+        default=[],
+        metavar="ORIGIN",
+        help="let pages of this origin call it",
+    )
+    add("--context", type=int, metavar="N", help="the most tokens of a prompt and its reply")
+    add("--precision", choices=("fast", "exact"), default="fast")
+    add("--quantize", choices=QUANTIZED_AT_LOAD, help="round a file of floats to this type")
+    add("--kv", choices=KV_TYPES, help="the type of the KV cache")
+
+    for add in (running.add_argument, answering.add_argument):
+        add("--profile", type=_folder_to_be, metavar="DIR", help="keep browser storage here")
+        add("--browser", choices=BROWSERS, default="chromium")
+    for command in (serving, running, answering):
         command.add_argument("--files", type=_folder, metavar="DIR", help="serve DIR as files/")
 
     split = arguments.index("--") if "--" in arguments else len(arguments)

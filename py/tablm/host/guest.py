@@ -20,12 +20,13 @@ from tablm.errors import Error
 HOME = Path.cwd()  # where a script starts
 
 
-async def answer(line: str) -> str:
-    """Carry out one `Session.call`."""
+async def answer(line: str) -> str | None:
+    """Carry out one `Session.call` or `Session.tell`."""
     call = json.loads(line)
     module, name = call["function"].split(":")
     function = getattr(importlib.import_module(module), name)
-    return json.dumps(await function(*call["arguments"]))
+    result = await function(*call["arguments"])
+    return None if call.get("unanswered") else json.dumps(result)
 
 
 async def restrict_gpu(without: list[str], default_limits: bool) -> None:

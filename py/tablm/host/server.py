@@ -32,6 +32,13 @@ _TYPES = {
     ".whl": "application/zip",
     ".zip": "application/zip",
 }
+# Another site can point its own name at 127.0.0.1; the Host header gives that away.
+OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
+
+
+def cannot_listen(port: int, error: OSError, advice: str = "") -> HostError:
+    reason = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+    return HostError(f"Cannot listen on port {port}: {reason}.{advice}")
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -40,6 +47,7 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     allow_reuse_address = os.name != "nt"  # On Windows it would share a port that is in use.
     request_queue_size = 64
+    shares_tablm = False  # whether pages of other origins may read all but files/
 
     def __init__(self, site: Site, port: int = 0) -> None:
         self.site = site
@@ -48,8 +56,7 @@ class Server(socketserver.ThreadingTCPServer):
         try:
             super().__init__(("127.0.0.1", port), Request)
         except OSError as error:
-            reason = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
-            raise HostError(f"Cannot listen on port {port}: {reason}.") from None
+            raise cannot_listen(port, error) from None
         self.port: int = self.server_address[1]
         self.url = f"http://127.0.0.1:{self.port}/"
 
@@ -87,8 +94,7 @@ class Request(BaseHTTPRequestHandler):
     server: Server
 
     def answer(self) -> None:
-        # Another site can point its own name at 127.0.0.1; the Host header gives that away.
-        if not re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", self.headers.get("Host", "")):
+        if not OWN_HOST.fullmatch(self.headers.get("Host", "")):
             return self.send_error(HTTPStatus.FORBIDDEN, "Use 127.0.0.1 or localhost")
         path = unquote(self.path.partition("?")[0]).removeprefix("/")
         for prefix, route in list(self.server.routes.items()):
@@ -119,6 +125,8 @@ class Request(BaseHTTPRequestHandler):
             "Cache-Control": "no-cache",
             "X-Content-Type-Options": "nosniff",
         }
+        if self.server.shares_tablm and not path.startswith("files/"):
+            headers["Access-Control-Allow-Origin"] = "*"
         if not isinstance(content, Path):
             return self._send_range(io.BytesIO(content()), headers)
         try:

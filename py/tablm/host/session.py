@@ -3,7 +3,7 @@
 The browser opens runner/runner.html, which talks back over HTTP under a secret path:
 
     GET  calls        one endless response, a line of JSON for each call
-    POST events       output and results, in order
+    POST events       output, messages and results, in order
     POST files/NAME   a download
 
 The page holds `calls` open for as long as it lives, so a crash shows as a closed socket.
@@ -43,6 +43,8 @@ class _NoAdapterError(Exception):
 
 class Session:
     """One Python in one browser, for the length of a `with` block. Downloads land in `out`."""
+
+    on_message: Callable[[str], object] = print  # gets what the page's Python gives `tablmPost`
 
     def __init__(
         self, server: Server, browser: str, *, out: Path, profile: Path | None = None
@@ -92,10 +94,20 @@ class Session:
 
         Arguments and result travel as JSON. After a `SessionError` the session is of no more use.
         """
-        line = json.dumps({"function": function, "arguments": arguments}) + "\n"
-        with contextlib.suppress(OSError):  # If the page has gone, an event says so.
-            self._calls.sendall(line.encode())
+        self._send({"function": function, "arguments": arguments})
         return self._result(timeout)
+
+    def tell(self, function: str, *arguments: Any) -> None:
+        """Start a function that gives no result. One other thread may do so during `listen`."""
+        self._send({"function": function, "arguments": arguments, "unanswered": True})
+
+    def listen(self) -> None:
+        """Pass on output and messages, until a `SessionError`."""
+        self._result(None)
+
+    def _send(self, call: dict[str, Any]) -> None:
+        with contextlib.suppress(OSError):  # If the page has gone, an event says so.
+            self._calls.sendall(f"{json.dumps(call)}\n".encode())
 
     def _result(self, timeout: float | None) -> Any:
         started = time.monotonic()
@@ -112,6 +124,9 @@ class Session:
                 return json.loads(event["result"])
             if "failure" in event:
                 raise SessionError(event["failure"])
+            if "message" in event:
+                self.on_message(event["message"])
+                continue
             stream = sys.stdout if event["stream"] == "stdout" else sys.stderr
             print(event["text"], end="", file=stream, flush=True)
         raise SessionError(f"{self._name} gave no answer in {timeout:g} seconds.")

@@ -4,9 +4,10 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
+import tablm
 from tablm.errors import UsageError
 from tablm.host.bytecode import bytecode
-from tablm.host.runtime import LATE_WHEELS, late_folder, runtime_folder
+from tablm.host.runtime import LATE_WHEELS, PYODIDE, late_folder, runtime_folder
 from tablm.host.wheel import WEB, WHEEL_NAME, build_wheel, files_under
 
 # A site maps URL paths to a file, to a folder (the path is empty or ends in "/"),
@@ -16,6 +17,7 @@ Site = dict[str, Content]
 
 _MANIFEST = "tablm-site.json"
 _BYTECODE = "tablm-bytecode.zip"
+_MODULE_FILES = ("tablm.js", "tablm.d.ts", "python.js", "worker.js", "boot.js")
 
 
 def make_site(files: Path | None = None) -> Site:
@@ -42,7 +44,31 @@ def write_site(out: Path) -> None:
             contents |= {prefix + name: path.read_bytes() for name, path in files_under(content)}
         else:
             contents[prefix] = content()
+    _write(out, contents, _manifest)
 
+
+def write_package(out: Path) -> None:
+    """Write what `npm pack` needs: the ES module, and Python. A bundler copies those from there."""
+    runtime = (path for path in runtime_folder().iterdir() if path.is_file())
+    contents = {name: (WEB / name).read_bytes() for name in _MODULE_FILES}
+    contents |= {f"runtime/{path.name}": path.read_bytes() for path in runtime}
+    contents |= {WHEEL_NAME: build_wheel(), _BYTECODE: bytecode(), _MANIFEST: b""}
+    package = {
+        "name": "tablm",
+        "version": tablm.__version__,
+        "description": f"Language models in a browser tab, on WebGPU and Pyodide {PYODIDE.version}",
+        "license": "Apache-2.0",
+        "type": "module",
+        "exports": {".": {"types": "./tablm.d.ts", "default": "./tablm.js"}},
+        "files": sorted(contents),
+    }
+    contents["package.json"] = json.dumps(package, indent=2).encode()
+    # No "packages": a bundler would rename those wheels, and micropip reads their names.
+    manifest = {"version": 1, "wheel": WHEEL_NAME}
+    _write(out, contents, lambda written: json.dumps(manifest | {"written": written}).encode())
+
+
+def _write(out: Path, contents: dict[str, bytes], manifest: Callable[[list[str]], bytes]) -> None:
     earlier = _earlier_build(out)
     folders = {(out / name).parent for name in contents}
     obstacles = [folder for folder in folders if not folder.is_dir()]
@@ -54,13 +80,13 @@ def write_site(out: Path) -> None:
             )
     # Claimed first, so that the next build knows its own files even if this one is cut short.
     out.mkdir(parents=True, exist_ok=True)
-    (out / _MANIFEST).write_bytes(_manifest(sorted(earlier | contents.keys())))
+    (out / _MANIFEST).write_bytes(manifest(sorted(earlier | contents.keys())))
     for name in earlier - {_MANIFEST}:
         (out / name).unlink()
     for name in contents.keys() - {_MANIFEST}:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (out / name).write_bytes(contents[name])
-    (out / _MANIFEST).write_bytes(_manifest(sorted(contents)))
+    (out / _MANIFEST).write_bytes(manifest(sorted(contents)))
 
 
 def _manifest(written: list[str]) -> bytes:

@@ -37,9 +37,11 @@ def _transfer_class() -> JsValue:
 
 
 def absolute(url: str) -> str:
-    """Relative URLs start at the page."""
+    """Relative URLs start at the page. A worker of web/tablm.js is told which that is."""
+    scope = browser.scope()
+    own = getattr(getattr(scope, "location", None), "href", "")
     try:
-        return urljoin(getattr(getattr(browser.scope(), "location", None), "href", ""), url)
+        return urljoin(getattr(scope, "tablmPage", own), url)
     except ValueError as error:
         raise UsageError(f"{url.partition('?')[0]!r:.80} is no URL ({error}).") from None
 

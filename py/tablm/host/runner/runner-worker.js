@@ -12,7 +12,8 @@ try {
     crashed: fail,
   });
   const { answer } = pyodide.pyimport("tablm.host.guest");
-  onmessage = ({ data }) => answer(data).then((result) => postMessage({ result }), fail);
+  onmessage = ({ data }) => answer(data).then((result) => result && postMessage({ result }), fail);
+  globalThis.tablmPost = (message) => postMessage({ message });
   postMessage({ result: "null" });
 } catch (error) {
   fail(error);

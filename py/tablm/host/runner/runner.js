@@ -30,7 +30,8 @@ async function* lines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   for (let piece = await reader.read(); !piece.done; piece = await reader.read()) {
-    const parts = (unfinished + piece.value).split("\n");
+    const parts = piece.value.split("\n");
+    parts[0] = unfinished + parts[0];
     unfinished = parts.pop();
     yield* parts.filter(Boolean);
   }

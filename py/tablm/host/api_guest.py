@@ -1,0 +1,42 @@
+"""The half of `tablm api` that runs in the browser. It sends the host JSON: see `tab.py`."""
+
+import functools
+import json
+from typing import Any
+
+import tablm
+from tablm import browser
+from tablm.serving import routes
+from tablm.serving.calls import Calls
+
+_models: list[tablm.Model] = []
+
+
+def _post(kind: str, content: object) -> None:
+    browser.scope().tablmPost(json.dumps({kind: content}, separators=(",", ":")))
+
+
+_calls = Calls(functools.partial(_post, "parts"))
+
+
+async def load(source: str, options: dict[str, Any]) -> dict[str, Any]:
+    async def work() -> dict[str, object]:
+        model = await tablm.load(source, progress=progress, **options)
+        if any(each.name == model.name for each in _models):
+            model.name += f"-{len(_models) + 1}"
+        _models.append(model)
+        return {"name": model.name, "context": model.context}
+
+    def progress(done: int, total: int) -> None:
+        _calls.send(0, [done, total])
+
+    return await _calls.run(0, work())
+
+
+async def request(number: int, model: int, route: str, body: object) -> None:
+    work = routes.answer(_models[model], route, body, functools.partial(_calls.send, number))
+    _post("outcome", [number, await _calls.run(number, work)])
+
+
+async def cancel(number: int) -> None:
+    _calls.cancel(number)

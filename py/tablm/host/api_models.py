@@ -1,0 +1,43 @@
+"""From the MODEL of `tablm api` to what the tab loads."""
+
+import glob
+import os
+import re
+import secrets
+from pathlib import Path
+from urllib.parse import quote
+
+from tablm.host import HostError
+from tablm.host.site import Site
+from tablm.host.tab import Json, Wanted
+from tablm.host.wheel import files_under
+from tablm.storage import hub
+
+
+def wanted_models(given: list[str], options: Json, files: Path | None, site: Site) -> list[Wanted]:
+    """Those that are on this machine are added to `site`, and are not copied to its cache."""
+    wanted = []
+    for text in given:
+        inside = files and "://" not in text and files / text.removeprefix("files/")
+        if inside and (inside.exists() or text.startswith("files/")):
+            text = str(inside.absolute())
+        if "://" in text or (hub.parse(text) and not Path(text).exists()):
+            wanted.append(Wanted(text, options | {"token": os.environ.get("HF_TOKEN") or None}))
+        elif Path(text).exists():
+            wanted.append(Wanted(_served(Path(text).absolute(), site), options | {"cache": False}))
+        else:
+            names = ", ".join(hub.SHORT_NAMES)
+            raise HostError(f"There is no file or folder {text}. The short names are {names}.")
+    return wanted
+
+
+def _served(path: Path, site: Site) -> str:
+    """File by file, since those in Hugging Face's cache are links that lead out of their folder."""
+    prefix = f"{secrets.token_hex(16)}/"  # other users of this machine can reach the port
+    if path.is_dir():
+        prefix += f"{path.resolve().name}/"
+        site |= {prefix + name: file for name, file in files_under(path)}
+        return quote(f"./{prefix}")
+    parts = re.sub(r"-\d{5}-of-", "-*-of-", glob.escape(path.name))  # of a split GGUF
+    site |= {prefix + file.name: file for file in path.parent.glob(parts)}
+    return quote(f"./{prefix}{path.name}")

@@ -1,0 +1,1 @@
+"""Answering callers outside Python: the ES module, and the clients of `tablm api`."""
