@@ -218,7 +218,7 @@ def test_who_may_call(api):
 def test_the_client_for_javascript(api, tmp_path):
     script = shutil.copy(CHECKOUT / "tests/javascript/openai_client.mjs", tmp_path)
     (tmp_path / "node_modules").symlink_to(other_sites.npm_tools())
-    command = [*other_sites.NODE, script, str(api.client.base_url), KEY]
+    command = [other_sites.node(), script, str(api.client.base_url), KEY]
     found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, timeout=200).stdout)
     text = api.client.chat.completions.create(**HELLO, max_tokens=6).choices[0].message.content
     assert found.pop("text").startswith("Hello")

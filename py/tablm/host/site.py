@@ -53,6 +53,8 @@ def write_package(out: Path) -> None:
     contents = {name: (WEB / name).read_bytes() for name in _MODULE_FILES}
     contents |= {f"runtime/{path.name}": path.read_bytes() for path in runtime}
     contents |= {WHEEL_NAME: build_wheel(), _BYTECODE: bytecode(), _MANIFEST: b""}
+    loader = "runtime/pyodide.mjs"  # Vite complains of a source map that is named and missing
+    contents[loader] = contents[loader].partition(b"//# sourceMappingURL")[0]
     package = {
         "name": "tablm",
         "version": tablm.__version__,
@@ -60,6 +62,7 @@ def write_package(out: Path) -> None:
         "license": "Apache-2.0",
         "type": "module",
         "exports": {".": {"types": "./tablm.d.ts", "default": "./tablm.js"}},
+        "browser": {"ws": False},  # which Pyodide imports only under Node
         "files": sorted(contents),
     }
     contents["package.json"] = json.dumps(package, indent=2).encode()
