@@ -1,4 +1,4 @@
-// Starts Python in a module worker. The page calls `startWorker`, and the worker `bootPython`.
+// Starts Python in a module worker. The page calls `startWorker` or `saveDownloads`, and the worker `bootPython`.
 // Keep workers beside this file: relative URLs in Python resolve against the worker's own.
 // Each file has its own `new URL(NAME, import.meta.url)`, by which a bundler finds and renames it.
 

@@ -16,8 +16,12 @@ export interface Abortable {
   signal?: AbortSignal;
 }
 
-export interface LoadOptions extends Abortable {
-  progress?: (bytesLoaded: number, bytesInAll: number) => void;
+export interface Watched extends Abortable {
+  /** In bytes for `load`, and otherwise in texts. */
+  progress?: (done: number, total: number) => void;
+}
+
+export interface LoadOptions extends Watched {
   context?: number | null;
   precision?: "fast" | "exact";
   cache?: boolean;
@@ -42,9 +46,10 @@ export interface Model {
     create(request: EmbeddingRequest & { encoding_format?: "float" }, options?: Abortable): Promise<Embeddings>;
   };
   /** A vector for each text. */
-  embed(texts: readonly string[], options?: Abortable & { kind?: Kind | null; truncate?: boolean }): Promise<number[][]>;
+  embed(texts: readonly (string | readonly number[])[], options?: EmbedOptions & Watched): Promise<number[][]>;
+  embed(text: string, options?: EmbedOptions & Watched): Promise<number[]>;
   /** A score for each document, in their order. Higher is better. */
-  rerank(query: string, documents: readonly string[], options?: Abortable & { truncate?: boolean }): Promise<number[]>;
+  rerank(query: string, documents: readonly string[], options?: { truncate?: boolean } & Watched): Promise<number[]>;
   /** Frees its GPU memory. */
   close(): Promise<void>;
 }
@@ -70,7 +75,6 @@ export interface TablmError extends Error {
 
 type Optional<T> = { [Key in keyof T]?: T[Key] | null };
 type Schema = Record<string, unknown>;
-export type Kind = "query" | "document";
 
 type Sampling = Optional<{
   model: string;
@@ -186,7 +190,16 @@ export type Completion = Reply<"text_completion", {
   finish_reason: "stop" | "length" | null;
 }>;
 
-export type EmbeddingRequest = Optional<{ model: string; user: string; dimensions: number }> & {
+export type EmbedOptions = Optional<{
+  kind: "query" | "document" | (string & {});
+  truncate: boolean;
+  prompt: string;
+  pooling: "mean" | "first" | "last" | "max";
+  dimensions: number;
+  normalize: boolean;
+}>;
+
+export type EmbeddingRequest = EmbedOptions & Optional<{ model: string; user: string }> & {
   input: string | readonly string[] | readonly number[] | readonly (readonly number[])[];
 };
 

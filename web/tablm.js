@@ -10,13 +10,13 @@ let calls = 0;
 
 line.on("start", () => (session = {}));
 line.on("end", () => (session.ended = true));
-line.on("parts", (parts) => parts.forEach(([number, part]) => listeners.get(number)?.(part)));
+// Each on its own, so that a `progress` that throws costs no other call its part.
+line.on("parts", (parts) => parts.forEach(([number, part]) => queueMicrotask(() => listeners.get(number)?.(part))));
 interpreter.connect("repl").on("output", ({ text }) => text?.trim() && console.log(text.trimEnd()));
 
-export async function load(source, { progress, signal, ...options } = {}) {
-  if (progress !== undefined && typeof progress !== "function") throw usageError("progress must be a function.");
-  const onPart = (part) => progress?.(...part);
-  return modelOf(await call("load", [source, options].map(sendable), { signal, onPart, onLate: discard }));
+export async function load(source, given) {
+  const [options, settings] = parted(given);
+  return modelOf(await call("load", [source, options].map(sendable), { ...settings, onLate: discard }));
 }
 
 export async function python(code, variables = {}, { signal } = {}) {
@@ -33,7 +33,10 @@ export const close = interpreter.end;
 
 function modelOf({ number, ...facts }) {
   const ask = async (action, args, settings) => call(action, [numberOf(model), ...args.map(sendable)], settings);
-  const encode = (name, given, { signal, ...options } = {}) => ask("encode", [name, given, options], { signal });
+  async function encode(name, inputs, given) {
+    const [options, settings] = parted(given);
+    return ask("encode", [name, inputs, options], settings);
+  }
   const route = (name) => ({
     create(request, { signal } = {}) {
       const run = (settings) => ask("create", [name, request], settings);
@@ -51,6 +54,13 @@ function modelOf({ number, ...facts }) {
   };
   handles.set(model, { session, number });
   return model;
+}
+
+/** The options for Python, and those that stay here. */
+function parted(given) {
+  const { progress, signal, ...options } = given ?? {};
+  if (progress && typeof progress !== "function") throw usageError("progress must be a function.");
+  return [options, { signal, onPart: (part) => progress?.(...part) }];
 }
 
 const discard = ({ number }) => call("close", [number]);

@@ -24,7 +24,7 @@ from tablm.host.browsers import find_browser
 from tablm.host.wheel import CHECKOUT
 from tests.harness import other_sites
 from tests.host.test_cli import started, tablm
-from tests.oracles import goldens
+from tests.oracles import encoders, goldens
 
 KEY, PAGE, MODEL = "sesame", "http://localhost:5173", "llama.gguf"
 HELLO = {"model": MODEL, "messages": [{"role": "user", "content": "Hello"}], "temperature": 0}
@@ -47,13 +47,13 @@ class Api(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-def api(tool_user, tmp_path_factory):
+def api(tool_user, searchers, tmp_path_factory):
     folder = tmp_path_factory.mktemp("api")
     script, note = folder / "chromium", folder / "pid"
     script.write_text(NOTING_ITS_PID.format(note=note, chromium=find_browser("chromium")))
     script.chmod(0o755)
     options = "--port=0", "--precision=exact", f"--key={KEY}", f"--allow-origin={PAGE}/"
-    models = tool_user, tool_user
+    models = tool_user, searchers / "bert"
     with started(folder, "api", *models, *options, TABLM_CHROMIUM=str(script)) as process:
         address = re.search(r"http://127\.0\.0\.1:(\d+)/v1", process.stdout.readline())
         assert address, process.stderr.read()
@@ -97,6 +97,20 @@ def test_tools_and_structured_output(api):
         (choice,) = stream.get_final_completion().choices
     assert choice.finish_reason == "tool_calls"
     assert isinstance(choice.message.tool_calls[0].function.parsed_arguments, Weather)
+
+
+def test_embeddings_are_those_of_sentence_transformers(api):
+    expected = np.load(goldens.path("encoders"))["bert/plain"]
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True)
+    for form in openai.omit, "float":  # left out, the client asks for base64
+        found = api.client.embeddings.create(
+            model="bert", input=encoders.TEXTS, encoding_format=form
+        )
+        np.testing.assert_allclose([each.embedding for each in found.data], expected, atol=2e-5)
+    with pytest.raises(openai.BadRequestError, match="no embedding model"):
+        api.client.embeddings.create(model=MODEL, input="a")
+    for route, request in ("chat/completions", HELLO), ("completions", {"prompt": "a"}):
+        assert api.send({**request, "model": "bert"}, f"/v1/{route}")[0].status == 400
 
 
 def complete(api, **request):
@@ -222,8 +236,10 @@ def test_the_client_for_javascript(api, tmp_path):
     found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, timeout=200).stdout)
     text = api.client.chat.completions.create(**HELLO, max_tokens=6).choices[0].message.content
     assert found.pop("text").startswith("Hello")
+    vector = api.client.embeddings.create(model="bert", input="Hello").data[0].embedding
     assert found == {
-        "models": [model.id for model in api.client.models.list()],
+        "models": [MODEL, "bert"],
+        "vector": pytest.approx(vector, abs=1e-6),
         "whole": text,
         "streamed": text,
         "unknown": ["NotFoundError", "model_not_found"],

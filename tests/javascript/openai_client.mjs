@@ -14,6 +14,7 @@ const text = await client.completions.create({ model: models[0], prompt: "Hello"
 console.log(
   JSON.stringify({
     models,
+    vector: (await client.embeddings.create({ model: models[1], input: "Hello" })).data[0].embedding,
     whole: whole.choices[0].message.content,
     streamed: streamed.choices[0].message.content,
     text: text.choices[0].text,

@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 from tests.harness.hub import FakeHub, State
-from tests.oracles import adapter_cases, goldens, small_models, training_cases
+from tests.oracles import adapter_cases, encoders, goldens, small_models, training_cases
 from tests.oracles import library as model_library
 from tests.oracles import smollm2 as smollm2_model
 from tests.oracles.cache import cached
@@ -44,6 +44,15 @@ def tool_user(tmp_path_factory: pytest.TempPathFactory) -> Path:
     {%- endfor %}{% endfor %}"""
     path = tmp_path_factory.mktemp("tool-user") / "llama.gguf"
     return small_models.write("llama", path, {"tokenizer.chat_template": calls + LLAMA_TEMPLATE})
+
+
+@pytest.fixture(scope="session")
+def searchers(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder with the small embedder bert/, and the small bert-reranker/."""
+    folder = tmp_path_factory.mktemp("searchers")
+    for name in ("bert", "bert-reranker"):
+        encoders.write_tiny(name, folder / name)
+    return folder
 
 
 @pytest.fixture(scope="session")

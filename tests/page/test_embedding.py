@@ -1,4 +1,4 @@
-"""tablm in other people's pages: a bare page, its worker, the example app and JupyterLite."""
+"""tablm in other people's pages: a bare page, its worker, the example apps and JupyterLite."""
 
 import base64
 import json
@@ -15,7 +15,7 @@ from tablm.host.site import make_site
 from tablm.host.wheel import CHECKOUT, WHEEL_NAME
 from tests.harness import other_sites
 from tests.harness.plugin import TIMEOUT_SECONDS
-from tests.oracles import goldens, small_models
+from tests.oracles import encoders, goldens, small_models
 from tests.page.driver import MARKUP, button
 
 EXAMPLES = CHECKOUT / "examples"
@@ -186,6 +186,32 @@ def test_the_chat_app(page, public):
     send(QUESTION)
     assert status.text_content() == "Ready"
     assert turns.last.text_content()
+
+
+def test_the_documents_app(page, site, models, tmp_path):
+    site.server.site |= {"examples/": EXAMPLES, "llama.gguf": models / "llama.gguf"}
+    site.server.site["minilm/"] = encoders.write_trained(encoders.MINILM, tmp_path / "minilm")
+    query = urlencode({"model": "/llama.gguf", "embedder": "/minilm/", "max_tokens": 2})
+    page.goto(f"{site.url}examples/documents.html?{query}")
+    status, sources = page.get_by_role("status"), page.get_by_role("listitem")
+    expect(status).to_have_text("Ready")
+    (tmp_path / "sea.txt").write_text("The tide went out at six.\n\nShips came in.")
+    (tmp_path / "photo.png").write_bytes(b"\x89PNG\0")
+    (tmp_path / "birds.txt").write_text(f"Crows like\r\ncorn.\r\n\r\n{MARKUP}", "utf-16")
+    page.get_by_label("Drop text files").set_input_files([*tmp_path.glob("*.*")])
+    expect(status).to_contain_text("Skipped photo.png")
+
+    for question, source in [
+        ("What do birds eat?", "birds.txt: Crows like corn."),
+        ("When was the water low?", "sea.txt: The tide went out at six."),
+        (MARKUP, f"birds.txt: {MARKUP}"),
+    ]:
+        page.get_by_label("Question").fill(question)
+        button(page, "Ask").click()
+        expect(status).to_contain_text("An answer")
+        assert (sources.count(), sources.first.text_content()) == (3, source)
+    assert sources.locator("*").count() == 0
+    assert len((EXAMPLES / "documents.html").read_text("utf-8").splitlines()) < 80
 
 
 def test_the_notebook_in_jupyterlite(page, public, foreign):

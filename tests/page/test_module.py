@@ -15,7 +15,7 @@ from tablm.host.server import Server
 from tablm.host.wheel import CHECKOUT
 from tests.harness.other_sites import NPM, node, npm_tools
 from tests.host.test_cli import started, tablm
-from tests.oracles import goldens
+from tests.oracles import encoders, goldens
 from tests.page.driver import TIMEOUT_MS
 from tests.page.test_embedding import evaluate
 
@@ -43,9 +43,9 @@ def served(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(chromium, served, tool_user):
+def run(chromium, served, tool_user, searchers):
     """Runs the body of an async function in a page that has imported the module."""
-    site = {"app/index.html": BLANK.encode, "app/llama.gguf": tool_user}
+    site = {"app/index.html": BLANK.encode, "app/llama.gguf": tool_user, "models/": searchers}
     with Server(site) as server, chromium.new_context() as context:
         page, errors = context.new_page(), []
         page.on("pageerror", lambda error: errors.append(str(error)))
@@ -56,7 +56,7 @@ def run(chromium, served, tool_user):
 
         run(START, served)
         yield run
-        assert not errors
+        assert set(errors) <= {"unreachable"}  # which is how one test crashes Python
 
 
 def test_other_origins_may_read_all_but_the_files(served):
@@ -70,7 +70,7 @@ def test_a_relative_source_starts_at_the_page(run, tool_user):
     assert facts[:3] == ["llama.gguf", 2048, []]
     assert 0 < facts[3][0] == facts[3][1] <= tool_user.stat().st_size
     urls = run("return tablm.python('[each.url for each in await tablm.cached_models()]')")
-    assert urls == [run("return location.href") + "llama.gguf"]
+    assert run("return location.href") + "llama.gguf" in urls
 
 
 def test_replies_have_openais_shape_and_llama_cpps_tokens(run):
@@ -103,6 +103,28 @@ def test_replies_have_openais_shape_and_llama_cpps_tokens(run):
     assert json.loads(call.tool_calls[0].function.arguments) == {"a": None}
     assert json.loads(shaped.content) == {"a": None}
     assert text["choices"][0]["text"] == expected
+
+
+def test_embedding_and_reranking(run):
+    response, vectors, scores, progress = run(
+        """
+        const [query, texts] = given, seen = [];
+        const names = ["bert", "bert-reranker"];
+        const loaded = names.map((name) => tablm.load(`/models/${name}/`, { precision: "exact" }));
+        const [embedder, reranker] = await Promise.all(loaded);
+        return [
+          await embedder.embeddings.create({ input: texts, normalize: false }),
+          await embedder.embed(texts, { normalize: false, progress: (...p) => seen.push(p) }),
+          await reranker.rerank(query, texts.filter(Boolean)),
+          seen,
+        ];""",
+        [encoders.QUERY, encoders.TEXTS],
+    )
+    with np.load(goldens.path("encoders")) as expected:
+        for found in [each["embedding"] for each in response["data"]], vectors:
+            np.testing.assert_allclose(found, expected["bert/plain"], atol=1e-4)
+        np.testing.assert_allclose(scores, expected["bert-reranker/plain"], atol=1e-4)
+    assert progress[-1] == [4, 4]
 
 
 @pytest.mark.parametrize(

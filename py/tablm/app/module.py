@@ -35,20 +35,15 @@ class Module:
         self._calls.cancel(number)
 
     async def load(self, number: int, source: object, options: object) -> dict[str, Any]:
-        def progress(done: int, total: int) -> None:
-            self._calls.send(number, [done, total])
-
-        options = checked_options("load", options, _options_of(tablm.load))
-        return self._described(await tablm.load(source, progress=progress, **options))
+        return self._described(await self._with_options(number, tablm.load, [source], options))
 
     async def create(self, number: int, model: int, route: str, request: object) -> object:
         send = functools.partial(self._calls.send, number)
         return await routes.answer(self._model(model), route, request, send)
 
-    async def encode(self, _: int, model: int, name: str, given: list[Any], options: Any) -> Any:
+    async def encode(self, number: int, model: int, name: str, given: Any, options: Any) -> Any:
         """`embed` or `rerank`."""
-        method = getattr(self._model(model), name)
-        return await method(*given, **checked_options(name, options, _options_of(method)))
+        return await self._with_options(number, getattr(self._model(model), name), given, options)
 
     async def close(self, _: int, model: int) -> None:
         if model in self._models:
@@ -64,6 +59,11 @@ class Module:
         is_model = isinstance(value, tablm.Model)
         return {"model": self._described(value)} if is_model else {"value": value}
 
+    async def _with_options(self, number: int, function: Any, given: Any, options: object) -> Any:
+        names = list(inspect.signature(function).parameters)[len(given) :]
+        options = checked_options(function.__name__, options, names)
+        return await function(*given, progress=self._calls.progress(number), **options)
+
     def _model(self, number: int) -> tablm.Model:
         if number not in self._models:
             raise tablm.UsageError("This model is closed. Load it again.")
@@ -73,8 +73,3 @@ class Module:
         self._models[number := next(self._numbers)] = model
         facts = {"name": model.name, "context": model.context, "notes": model.notes}
         return {"number": number, **facts}
-
-
-def _options_of(function: Any) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [each.name for each in parameters if each.default is not each.empty]

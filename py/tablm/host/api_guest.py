@@ -21,14 +21,11 @@ _calls = Calls(functools.partial(_post, "parts"))
 
 async def load(source: str, options: dict[str, Any]) -> dict[str, Any]:
     async def work() -> dict[str, object]:
-        model = await tablm.load(source, progress=progress, **options)
+        model = await tablm.load(source, progress=_calls.progress(0), **options)
         if any(each.name == model.name for each in _models):
             model.name += f"-{len(_models) + 1}"
         _models.append(model)
         return {"name": model.name, "context": model.context}
-
-    def progress(done: int, total: int) -> None:
-        _calls.send(0, [done, total])
 
     return await _calls.run(0, work())
 

@@ -26,7 +26,7 @@ def wanted_models(given: list[str], options: Json, files: Path | None, site: Sit
         elif Path(text).exists():
             wanted.append(Wanted(_served(Path(text).absolute(), site), options | {"cache": False}))
         else:
-            names = ", ".join(hub.SHORT_NAMES)
+            names = ", ".join(hub.SHORT_NAMES | hub.ENCODER_NAMES)
             raise HostError(f"There is no file or folder {text}. The short names are {names}.")
     return wanted
 

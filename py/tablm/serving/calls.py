@@ -36,6 +36,9 @@ class Calls:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent.append((number, part))
 
+    def progress(self, number: int) -> Callable[[int, int], None]:
+        return lambda done, total: self.send(number, [done, total])
+
     def cancel(self, number: int) -> None:
         if task := self._running.get(number):
             task.cancel()
