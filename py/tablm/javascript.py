@@ -24,8 +24,8 @@ def from_js(value: Any) -> Any:
     if type(value) in _SCALARS:
         return value
     ffi = browser.ffi()
-    if isinstance(value, ffi.JsProxy):
-        value = value.to_py() if hasattr(value, "to_py") else value
+    if isinstance(value, ffi.JsProxy) and not hasattr(value, "arrayBuffer"):  # as a file has
+        value = value.to_py()
     if type(value) is dict:
         items = from_js(values := list(value.values()))
         return value if items is values else dict(zip(value, items, strict=True))

@@ -244,7 +244,7 @@ def tool(name):
 
 
 def test_the_types(vite_app):
-    options = "--noEmit --strict --target esnext --module preserve --lib esnext,dom".split()
+    options = "--noEmit", "--strict", "--target", "esnext", "--module", "preserve"
     subprocess.run([*tool("tsc"), *options, "vite_app.ts"], cwd=vite_app, check=True)
 
 

@@ -5,6 +5,7 @@ import functools
 import secrets
 import time
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from tablm.arguments import flag
 from tablm.errors import UsageError, check_range, shown
@@ -20,7 +21,7 @@ _OWN = ("n", "echo", "logprobs", "stream_options", "model", "user")
 
 
 class TextExchange:
-    def __init__(self, model: Model, prompt: object, request: Json) -> None:
+    def __init__(self, model: Model, prompt: Any, request: Json) -> None:
         draws = request.get("n", 1)
         with in_openai_shape():
             options = sampling_options(request, _OWN, {"best_of": draws, "suffix": ""})
@@ -29,7 +30,7 @@ class TextExchange:
         self._model, self._echo = model, flag("echo", request.get("echo"))
         self._top = None if options["logprobs"] is False else options["logprobs"]
         several = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
-        prompts = prompt if isinstance(prompt, list) and several else [prompt]
+        prompts = prompt if several else [prompt]
         self._prompts, each_own = list(map(self._ids, prompts)), each_draw(options, draws)
         self._texts = [
             each if isinstance(each, str) else model.tokenizer.decode(each) for each in prompts
