@@ -23,6 +23,7 @@ class Config(transformer.Config):
 def read_basics(file: Hyperparameters) -> dict[str, Any]:
     """The fields of `Config`."""
     basics = transformer.read_basics(file, eps="attention.layer_norm_epsilon")
+    file.get("attention.layer_norm_rms_epsilon")  # the converter repeats it under this name
     heads = basics["heads"]
     if basics["width"] % (4 * heads) or file.count("attention.head_count_kv", heads) != heads:
         raise file.refusal("attention.head_count", heads)
@@ -52,7 +53,7 @@ class Encoder(Transformer):
         self, file: Hyperparameters, pooling: str, layers: Mapping[str, Callable[[Tensor], Tensor]]
     ) -> None:
         """Make it a reranker, whose pooled vector goes through these layers and then to a score."""
-        if (labels := file.tensors["cls.output.weight"].shape[0]) != 1:
+        if (labels := file.rows_of("cls.output.weight")) != 1:
             raise UnsupportedError(
                 f"{file.name} is a classifier with {labels:,} labels. tablm runs those with one "
                 "score, which rerank."
