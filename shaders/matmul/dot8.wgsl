@@ -87,6 +87,7 @@ fn main(
   @builtin(workgroup_id) group: vec3u,
   @builtin(local_invocation_index) thread: u32,
 ) {
+  {{ "if (!enter(group.y)) { return; }" if groups is defined }}
   let thread_m = thread / {{ threads_n }}u;
   let thread_n = thread % {{ threads_n }}u;
   {% for row in range(rows) %}

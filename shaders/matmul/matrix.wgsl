@@ -101,6 +101,7 @@ fn main(
   @builtin(subgroup_id) subgroup: u32,
   @builtin(subgroup_invocation_id) lane: u32,
 ) {
+  {{ "if (!enter(group.y)) { return; }" if groups is defined }}
   let first_m = subgroup / {{ subgroups_n }}u * {{ own_m }}u;
   let first_n = subgroup % {{ subgroups_n }}u * {{ own_n }}u;
   {% for i in range(0, own_m, unit_m) %}

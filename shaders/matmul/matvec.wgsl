@@ -5,6 +5,7 @@
 {{ "enable subgroups;" if subgroup }}
 {% from "common/team.wgsl" import numbering, reduction %}
 {% from "matmul/pieces.wgsl" import piece_functions %}
+{% from "experts/chosen.wgsl" import chosen_functions %}
 {% set team = lanes * 4 // share %}
 {% set threads = team * teams %}
 {% set x = parts[0].x %}
@@ -19,22 +20,31 @@
 {% for part in parts %}
 {% set p = loop.index0 %}
 {{ piece_functions(p, x, part.w, share, runs) }}
+{{ chosen_functions(p, part, share, runs) if part.routes is defined }}
 {% for row in range(x_rows) if not shares_sum %}
 {{ reduction("team_sum%d_%d" % (p, row), "sum", threads, team, subgroup) }}
 {% endfor %}
 {% endfor %}
 
+{% macro fetch(p, piece) -%}
+{{ ("chosen%d(first_x, rows, %s)" if parts[p].routes is defined else "fetch%d(rows, %s)") % (p, piece) }}
+{%- endmacro %}
+
+{% macro products(p, fetched, row, piece) -%}
+products{{ p }}({{ fetched }}, first_x + {{ row }}u, {{ piece }}){{ " * weight%d(first_x, rows, %s)" % (p, piece) if parts[p].routes is defined }}
+{%- endmacro %}
+
 {# The work of one workgroup, for the parts whose numbers are in `together`. #}
 {% macro multiply(together) %}
-{% set w = parts[together[0]].w %}
-{% set pieces = w.pieces // runs if w.layout.quantized else w.pieces %}
+{% set w, n, k = parts[together[0]].w, parts[together[0]].n, parts[together[0]].k %}
+{% set pieces = k // 16 // runs if w.layout.quantized else ceil_div(k, 4) %}
 {% set turns = ceil_div(pieces, lanes) %}
 {% set early = [ahead, turns] | min %}
-    let rows = min(4u * quad + first_row + vec4u(0u, 1u, 2u, 3u), vec4u({{ w.rows - 1 }}u));
+    let rows = min(4u * quad + first_row + vec4u(0u, 1u, 2u, 3u), vec4u({{ n - 1 }}u));
     {% for turn in range(early) %}
     let piece{{ turn }} = min({{ turn * lanes }}u + lane, {{ pieces - 1 }}u);
     {% for p in together %}
-    let early{{ p }}_{{ turn }} = fetch{{ p }}(rows, piece{{ turn }});
+    let early{{ p }}_{{ turn }} = {{ fetch(p, "piece%d" % turn) }};
     {% endfor %}
     {% endfor %}
     {{ "prepare(0u, group.x + group.z == 0u, thread); // while those loads travel" if prologue }}
@@ -42,7 +52,7 @@
     {% for row in range(x_rows) %}
     var sums{{ p }}_{{ row }} = vec4f();
     {% for turn in range(early) %}
-    sums{{ p }}_{{ row }} += products{{ p }}(early{{ p }}_{{ turn }}, first_x + {{ row }}u, piece{{ turn }}){{ " * f32(lane < %du)" % (pieces - turn * lanes) if pieces < (turn + 1) * lanes }};
+    sums{{ p }}_{{ row }} += {{ products(p, "early%d_%d" % (p, turn), row, "piece%d" % turn) }}{{ " * f32(lane < %du)" % (pieces - turn * lanes) if pieces < (turn + 1) * lanes }};
     {% endfor %}
     {% endfor %}
     {% endfor %}
@@ -50,9 +60,9 @@
       let piece = turn * {{ lanes }}u + lane;
       {{ "if (piece >= %du) { break; }" % pieces if pieces % lanes }}
       {% for p in together %}
-      let fetched{{ p }} = fetch{{ p }}(rows, piece);
+      let fetched{{ p }} = {{ fetch(p, "piece") }};
       {% for row in range(x_rows) %}
-      sums{{ p }}_{{ row }} += products{{ p }}(fetched{{ p }}, first_x + {{ row }}u, piece);
+      sums{{ p }}_{{ row }} += {{ products(p, "fetched%d" % p, row, "piece") }};
       {% endfor %}
       {% endfor %}
     }
@@ -60,7 +70,7 @@
     {% for p in together %}
     sums{{ p }}_{{ row }} = team_sum{{ "%d_%d" % (p, row) if not shares_sum }}(in_place(sums{{ p }}_{{ row }}, first_row), thread);
     {% endfor %}
-    if (thread % {{ team }}u == {{ row % team }}u && quad < {{ ceil_div(w.rows, 4) }}u) {
+    if (thread % {{ team }}u == {{ row % team }}u && quad < {{ ceil_div(n, 4) }}u) {
       {% for p in together %}
       store_{{ parts[p].y.name }}(first_x + {{ row }}u, {{ parts[p].first_quad }}u + quad, sums{{ p }}_{{ row }});
       {% endfor %}

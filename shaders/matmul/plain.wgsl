@@ -28,6 +28,7 @@ fn block_{{ b.name }}(block: u32, k_quad: u32) -> mat4x4f {
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(global_invocation_id) id: vec3u) {
+  {{ "if (!enter(id.y)) { return; }" if groups is defined }}
   if (id.x >= {{ ceil_div(n, 4) }}u) { return; }
   {% for m in range(blocks) %}
   var sums{{ m }} = mat4x4f();

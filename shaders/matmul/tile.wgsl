@@ -68,6 +68,7 @@ fn main(
   @builtin(workgroup_id) group: vec3u,
   @builtin(local_invocation_index) thread: u32,
 ) {
+  {{ "if (!enter(group.y)) { return; }" if groups is defined }}
   let thread_m = thread / {{ threads_n }}u;
   let thread_n = thread % {{ threads_n }}u;
   // Named sums stay in registers; an indexed array might not.

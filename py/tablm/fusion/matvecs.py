@@ -24,7 +24,7 @@ def join_siblings(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
             continue
         parts, unready = [first], {first.writes["y"].storage}
         for later in steps[index + 1 : index + 16]:
-            sibling = whole(later) and later.reads["x"].place == first.reads["x"].place
+            sibling = whole(later) and _input(later) == _input(first)
             waits_for = [view for view in later.inputs() if view.storage in unready]
             chained = sibling and len(parts) == 1 and _chains(first, later, waits_for, graph)
             if chained or (sibling and not waits_for):
@@ -40,20 +40,26 @@ def join_siblings(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
     return steps
 
 
+def _input(matvec: Dispatch) -> tuple[object, ...]:
+    return matvec.reads["x"].place, matvec.constants["x_rows"]
+
+
 def _chains(first: Dispatch, later: Dispatch, waits_for: list[View], graph: Graph) -> bool:
     """Whether all that `later` waits for is, quad by quad, what `first` made for it alone."""
     y, a, b = first.writes["y"], first.reads["w"], later.reads["w"]
-    alike = a.shape == b.shape and layout(a.dtype).quantized == layout(b.dtype).quantized
+    same_size = first.constants["n"] == later.constants["n"]
+    alike = same_size and layout(a.dtype).quantized == layout(b.dtype).quantized
     return alike and {view.place for view in waits_for} == {y.place} and graph.is_private(y)
 
 
 def _matvec_of(parts: Sequence[Dispatch], plan: MatVec, chained: bool) -> Dispatch:
-    groups = [ceil_div(part.reads["w"].rows, 4 * plan.teams) for part in parts]
+    groups = [ceil_div(part.constants["n"], 4 * plan.teams) for part in parts]
     members = tuple(
-        replace(part, constants={"first_quad": 0, "groups": count})
+        replace(part, constants={**part.constants, "first_quad": 0, "groups": count})
         for part, count in zip(parts, groups, strict=True)
     )
-    grid = matvec_grid(parts[0].reads["x"], groups[0] if chained else sum(groups))
+    x, x_rows = parts[0].reads["x"], parts[0].constants["x_rows"]
+    grid = matvec_grid(x, x_rows, groups[0] if chained else sum(groups))
     constants = {**parts[0].constants, "chained": chained, "groups_across": grid[0]}
     return Dispatch(plan.path, grid, {}, {}, constants, parts=members, shader=plan)
 

@@ -1,5 +1,6 @@
 """The product of a few rows with a matrix, whose time goes to reading the matrix."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from tablm import gpu
@@ -62,9 +63,9 @@ def suits_matvec(x: Tensor, w: Tensor) -> bool:
     return x.rows <= MATVEC_ROWS or (is_small and not x.rows % MATVEC_ROWS)
 
 
-def matvec_grid(x: gpu.View, workgroups: int) -> Grid:
+def matvec_grid(x: gpu.View, x_rows: int, workgroups: int) -> Grid:
     across, _, layers = flat_grid(workgroups)
-    return across, ceil_div(x.rows, MATVEC_ROWS), layers
+    return across, ceil_div(x.rows, x_rows), layers
 
 
 def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
@@ -99,16 +100,33 @@ def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
 
 
 def matvec(x: Tensor, w: Tensor, y: Tensor, first_quad: int) -> None:
-    plan = choose_matvec(x, w)
-    grid = matvec_grid(x, ceil_div(w.rows, 4 * plan.teams))
+    x_rows = min(x.rows, MATVEC_ROWS)
+    launch_matvec(choose_matvec(x, w), x, {"w": w}, y, w.rows, x_rows, first_quad)
+
+
+def launch_matvec(
+    plan: MatVec,
+    x: Tensor,
+    reads: dict[str, Tensor],
+    y: Tensor,
+    outputs: int,
+    x_rows: int,
+    first_quad: int = 0,
+    **constants: Hashable,
+) -> None:
+    """`x_rows` rows of x share each reading of w."""
+    grid = matvec_grid(x, x_rows, ceil_div(outputs, 4 * plan.teams))
     gpu.dispatch(
         plan,
         grid,
-        reads={"x": as_bytes(x) if plan.rounds else x, "w": w},
+        reads={"x": as_bytes(x) if plan.rounds else x, **reads},
         writes={"y": y},
+        n=outputs,
+        k=x.width,
         first_quad=first_quad,
         groups_across=grid[0],
         chained=False,
-        x_rows=min(x.rows, MATVEC_ROWS),
+        x_rows=x_rows,
         subgroup=subgroup_for(plan.threads),
+        **constants,
     )

@@ -53,6 +53,16 @@ class Tape(gpu.Trace):
         self.mixed, self.exact = before
 
 
+@contextlib.contextmanager
+def exactly() -> Iterator[None]:
+    """Inside, no product rounds its operands or its result."""
+    trace = gpu.Trace.current()
+    with trace.precision("f32") if isinstance(trace, Tape) else contextlib.nullcontext():
+        before, trace.exact = trace.exact, True
+        yield
+        trace.exact = before
+
+
 def remember(output: Tensor, inputs: Sequence[Tensor | None], backward: Backward) -> Tensor:
     if isinstance(tape := gpu.Trace.current(), Tape):
         tape.entries.append(Entry(output, inputs, backward, len(tape.dispatches)))

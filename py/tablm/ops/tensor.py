@@ -149,21 +149,29 @@ def _combine(a: Tensor | float, operator: str, b: Tensor | float) -> Tensor:
     return combine(a, operator, b)
 
 
+def as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (shape[0] * shape[1], shape[2]) if len(shape) == 3 else shape
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class SlicedTensor(Tensor):
-    """A matrix too large for one binding. Only `matmul` and `embed` take it."""
+    """A matrix too large for one binding. Only products and `embed` take it."""
 
     parts: tuple[Tensor, ...] = ()
 
     @classmethod
     def allocate(cls, arena: gpu.Arena, shape: tuple[int, ...], dtype: str) -> Tensor:
-        """Room for a weight: an ordinary tensor if that fits."""
+        """Room for a weight: an ordinary tensor if that fits.
+
+        A stack of experts becomes one tall matrix, which is cut only between two of them.
+        """
+        unit, shape = shape[1] if len(shape) == 3 else 4, as_matrix(shape)
         whole = cls.empty(shape, dtype)
         if whole.storage.size <= arena.device.binding_limit:
             return Tensor.zeros(arena, shape, dtype)
         # Equal slices share their kernels; multiples of 4 rows keep the output's quads whole.
-        most = max(4, arena.device.binding_limit // whole.stride // 4 * 4)
-        rows = math.ceil(whole.rows / math.ceil(whole.rows / most) / 4) * 4
+        most = max(unit, arena.device.binding_limit // whole.stride // unit * unit)
+        rows = math.ceil(whole.rows / math.ceil(whole.rows / most) / unit) * unit
         parts = tuple(
             Tensor.zeros(arena, (min(rows, whole.rows - start), whole.width), dtype)
             for start in range(0, whole.rows, rows)

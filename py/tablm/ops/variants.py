@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tablm import gpu
@@ -105,15 +106,35 @@ def portable_variant(device: gpu.Device) -> str:
     return "plain" if device.is_software else "tile"
 
 
-def choose_tiling(task: Product, exact: bool) -> tuple[Tiling, int]:
-    """The tiling for this product, and into how many parts to split k."""
+def _options(task: Product, exact: bool) -> list[Tiling]:
     trace = gpu.Trace.current()
     device, transposed = trace.arena.device, task.x_transposed or task.w_transposed
     quantized = gpu.layout(task.w.dtype).quantized and not transposed
     job = "exact" if exact or trace.exact else "quantized" if quantized else "dense"
     options = tilings(trace.arena.variants.get(job) or portable_variant(device), device)
-    if not options[0].takes(task):
+    return options if options[0].takes(task) else tilings(portable_variant(device), device)
+
+
+def choose_grouped_tiling(task: Product, experts: int) -> Tiling:
+    """For rows that are shared out among `experts`: a tile that most of them fill only once."""
+    options, device = _options(task, exact=False), gpu.Trace.current().arena.device
+    best, rows = options[0], 1.5 * task.m / experts
+    rounds_w = isinstance(best, Dot8) and not gpu.layout(task.w.dtype).quantized
+    if type(best) not in (Plain, Tile, Dot8, Matrix) or rounds_w or task.k % 32:
         options = tilings(portable_variant(device), device)
+    elif isinstance(best, Matrix):
+        m, n, k = best.unit
+        lower = [
+            replace(best, tile_m=a * m, tile_n=8 * n, depth=4 * k, subgroups_m=1, subgroups_n=4)
+            for a in (4, 2)
+        ]
+        options = [t for t in lower if t.workgroup_bytes <= device.workgroup_memory] or options
+    return next((each for each in reversed(options) if each.tile_m >= rows), options[0])
+
+
+def choose_tiling(task: Product, exact: bool) -> tuple[Tiling, int]:
+    """The tiling for this product, and into how many parts to split k."""
+    options = _options(task, exact)
 
     def workgroups(tiling: Tiling) -> int:
         return ceil_div(task.m, tiling.tile_m) * ceil_div(task.n, tiling.tile_n)
