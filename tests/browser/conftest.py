@@ -12,6 +12,7 @@ FACTORS = {
     "Q2_K": (80, 82),
     "Q3_K": (108,),
     "Q6_K": (208,),
+    "MXFP4": (),
 }
 
 
@@ -29,5 +30,7 @@ def matrix(request):
             # Either sign, on both sides of 6.1e-5, below which an f16 is subnormal.
             factors = rng.uniform(-2e-4, 2e-4, (len(blocks), 1)).astype(np.float16)
             blocks[:, start : start + 2] = factors.view(np.uint8)
+        if name == "MXFP4":
+            blocks[:, 0] = rng.integers(116, 124, len(blocks))
         data = blocks.reshape(rows, -1)
     return Stored(name, data.tobytes(), gguf.dequantize(data, kind).astype(np.float64))

@@ -19,14 +19,14 @@ def broken(tmp_path_factory):
     from tests.oracles.small_models import write
 
     folder = tmp_path_factory.mktemp("broken")
-    mxfp4 = Tensor(np.zeros((128, 68), np.uint8), Type.MXFP4)
+    nvfp4 = Tensor(np.zeros((128, 72), np.uint8), Type.NVFP4)
     for name, metadata, tensors in [
         ("mamba", {"general.architecture": "mamba"}, {}),
         ("experts", {"llama.expert_count": 8}, {}),
         ("yarn", {"llama.rope.scaling.type": "yarn"}, {}),
         ("no-key", {"llama.embedding_length": None}, {}),
         ("no-heads", {"llama.attention.head_count": 0}, {}),
-        ("mxfp4", {}, {"blk.1.attn_q.weight": mxfp4}),
+        ("nvfp4", {}, {"blk.1.attn_q.weight": nvfp4}),
         ("missing", {}, {"blk.2.ffn_up.weight": None}),
         ("shape", {}, {"output_norm.weight": np.ones(127)}),
         ("bias", {}, {"blk.0.attn_q.bias": np.ones(128)}),
@@ -68,7 +68,7 @@ def replace_in_js(monkeypatch, owner, name, wrapper):
         ("mamba", tablm.UnsupportedError, "'mamba'.*gemma4"),
         ("experts", tablm.UnsupportedError, "mixture of experts"),
         ("yarn", tablm.UnsupportedError, "yarn"),
-        ("mxfp4", tablm.UnsupportedError, r"blk\.1\.attn_q\.weight as MXFP4"),
+        ("nvfp4", tablm.UnsupportedError, r"blk\.1\.attn_q\.weight as NVFP4"),
         ("bias", tablm.UnsupportedError, r"attn_q\.bias"),
         ("scale", tablm.UnsupportedError, r"attn_q\.scale"),
         ("norm", tablm.UnsupportedError, r"blk\.1\.attn_q_norm"),

@@ -80,7 +80,10 @@ def _normal(arena: gpu.Arena, *shape: int, seed: int = 0) -> tuple[Tensor, Array
 async def _product(kind: str, rows: int, arena: gpu.Arena) -> Trial:
     size, random = OUTPUTS * gpu.layout(kind).file_bytes(INPUTS), np.random.default_rng(0)
     # Every two bytes are a modest number as f16 and as BF16, wherever the type keeps its scales.
-    data = (random.integers(0, 1 << 16, size // 2, np.uint16) & 0x83FF | 0x3C00).tobytes()
+    blocks = (random.integers(0, 1 << 16, size // 2, np.uint16) & 0x83FF | 0x3C00).view(np.uint8)
+    if kind == "MXFP4":  # its scale is a byte of exponent
+        blocks[::17] = blocks[::17] % 4 + 126
+    data = blocks.tobytes()
     layer, info = nn.Linear(INPUTS, OUTPUTS), TensorInfo("weight", (OUTPUTS, INPUTS), kind, 0)
     layer.weight = Tensor.zeros(arena, info.shape, kind)
     file = BlobSource(browser.blob([data]), "The self-test")

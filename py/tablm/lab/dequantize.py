@@ -12,6 +12,7 @@ from tablm.formats.gguf import BLOCK_SIZES
 Array = NDArray[Any]  # its first axis runs over the blocks
 
 IQ4_LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
+FP4_LEVELS = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])
 
 
 def dequantize(data: bytes, kind: str) -> NDArray[np.float32]:
@@ -89,4 +90,5 @@ DECODERS: dict[str, Callable[[Array], Array]] = {
     "Q6_K": _q6_k,
     "IQ4_NL": lambda b: IQ4_LEVELS[_fields(b[:, 2:], 4, 16)] * _half(b, 0),
     "IQ4_XS": _iq4_xs,
+    "MXFP4": lambda b: FP4_LEVELS[_fields(b[:, 1:], 4, 16)] * 2 ** (b[:, :1] - 128.0),
 }
