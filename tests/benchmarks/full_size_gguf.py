@@ -2,6 +2,8 @@
 
     python full_size_gguf.py gemma4-e2b  VOCAB.gguf OUT.gguf               3.1 GB
     python full_size_gguf.py qwen3.8-27b VOCAB.gguf OUT.gguf [--layers N]  16.4 GB; 2.7 with 4
+    python full_size_gguf.py qwen3.5-35b-a3b VOCAB.gguf OUT.gguf [--layers N]  21.2 GB
+    python full_size_gguf.py gemma4-26b-a4b  VOCAB.gguf OUT.gguf [--layers N]  16.8 GB
 
 VOCAB.gguf gives the tokenizer: `tests.oracles.downloads.vocabulary` fetches "gemma-4" and "qwen35".
 The result costs an engine the same time and memory as the real model, and its text is nonsense.
@@ -64,12 +66,12 @@ class Tensor:
 
 
 class Pooled(Tensor):
-    """A K-quant matrix that goes round a pool of blocks from a random start: far fewer to draw."""
+    """A quantized matrix that goes round a pool of blocks from a random start: far fewer to draw."""
 
     def pieces(self) -> list[np.ndarray]:
         blocks = pool(self.type, self.std or self.shape[-1] ** -0.5)
         start = int(rng.integers(POOL_BLOCKS))
-        end = start + math.prod(self.shape) // 256
+        end = start + math.prod(self.shape) // gguf.GGML_QUANT_SIZES[self.type][0]
         laps = range(0, end, POOL_BLOCKS)
         return [blocks[max(0, start - lap) : end - lap] for lap in laps]
 
@@ -80,10 +82,14 @@ def pool(kind: Q, std: float) -> np.ndarray:
 
 
 def random_blocks(kind: Q, count: int, std: float) -> np.ndarray:
-    """K-quant blocks of random bytes, with scales that give zero mean and about `std`."""
+    """Blocks of random bytes, with scales that give zero mean and about `std`."""
     size = gguf.GGML_QUANT_SIZES[kind][1]
     raw = rng.bit_generator.random_raw(count * size // 8 + 1).view(np.uint8)
     blocks = raw[: count * size].reshape(count, size)
+    if kind in (Q.Q5_0, Q.Q8_0):  # the sign of the scale is random, which takes off the codes' mean
+        scales = rng.choice([-std, std], (count, 1)) / (9.23 if kind == Q.Q5_0 else 74)
+        blocks[:, :2] = scales.astype(np.float16).view(np.uint8)
+        return blocks
     if kind == Q.Q6_K:
         blocks[:, -2:] = np.float16([std / (74 * 18.5)]).view(np.uint8)
         return blocks
@@ -188,6 +194,106 @@ def qwen38_27b(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
             yield Pooled(b + "ssm_out.weight", (width, 6144), Q.Q5_K)
 
 
+def qwen35_35b_a3b(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
+    """The branches are weak beside the embedding, so that tokens differ and routing spreads."""
+    width, vocab, experts, ffn = 2048, 248320, 256, 512
+    add_metadata(out, {
+        "block_count": layers, "context_length": 262144, "embedding_length": width,
+        "expert_count": experts, "expert_used_count": 8, "expert_feed_forward_length": ffn,
+        "expert_shared_feed_forward_length": ffn, "full_attention_interval": 4,
+        "attention.head_count": 16, "attention.head_count_kv": 2,
+        "attention.key_length": 256, "attention.value_length": 256,
+        "attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 1e7,
+        "rope.dimension_count": 64, "rope.dimension_sections": [11, 11, 10, 0],
+        "ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16,
+        "ssm.time_step_rank": 32, "ssm.inner_size": 4096,
+    })  # fmt: skip
+    yield Pooled("output.weight", (vocab, width), Q.Q6_K, 3 * width**-0.5)
+    yield vector("output_norm.weight", width)
+    yield Pooled("token_embd.weight", (vocab, width), Q.Q4_K, 4.0)
+    for i in range(layers):
+        b = f"blk.{i}."
+        yield vector(b + "attn_norm.weight", width)
+        yield vector(b + "post_attention_norm.weight", width)
+        yield Tensor(b + "ffn_gate_inp.weight", (experts, width))
+        yield Tensor(b + "ffn_gate_inp_shexp.weight", (width,))
+        for kind, count in ("exps", (experts,)), ("shexp", ()):
+            yield Pooled(f"{b}ffn_down_{kind}.weight", (*count, width, ffn), wide_type(i, layers))
+            yield Pooled(f"{b}ffn_gate_{kind}.weight", (*count, ffn, width), Q.Q4_K)
+            yield Pooled(f"{b}ffn_up_{kind}.weight", (*count, ffn, width), Q.Q4_K)
+        if i % 4 == 3:
+            yield Pooled(b + "attn_q.weight", (8192, width), Q.Q4_K)
+            yield Pooled(b + "attn_k.weight", (512, width), Q.Q4_K)
+            yield Pooled(b + "attn_v.weight", (512, width), wide_type(i, layers))
+            yield vector(b + "attn_q_norm.weight", 256)
+            yield vector(b + "attn_k_norm.weight", 256)
+            yield Pooled(b + "attn_output.weight", (width, 4096), Q.Q4_K)
+        else:
+            yield Pooled(b + "attn_qkv.weight", (8192, width), wide_type(i, layers))
+            yield Pooled(b + "attn_gate.weight", (4096, width), Q.Q4_K)
+            yield Pooled(b + "ssm_alpha.weight", (32, width), Q.Q4_K)
+            yield Pooled(b + "ssm_beta.weight", (32, width), Q.Q4_K)
+            yield Tensor(b + "ssm_conv1d.weight", (8192, 4))
+            yield vector(b + "ssm_a", 32, -1.0, -0.02)
+            yield vector(b + "ssm_dt.bias", 32, -3.0, 0.0)
+            yield vector(b + "ssm_norm.weight", 128)
+            yield Pooled(b + "ssm_out.weight", (width, 4096), Q.Q4_K)
+
+
+def gemma4_26b_a4b(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
+    width, vocab, experts, ffn, expert_ffn = 2816, 262144, 128, 2112, 704
+    sliding = [i % 6 != 5 for i in range(layers)]
+    add_metadata(out, {
+        "block_count": layers, "context_length": 262144, "embedding_length": width,
+        "feed_forward_length": ffn, "embedding_length_per_layer_input": 0,
+        "expert_count": experts, "expert_used_count": 8, "expert_feed_forward_length": expert_ffn,
+        "final_logit_softcapping": 30.0, "attention.head_count": 16,
+        "attention.head_count_kv": [8 if slides else 2 for slides in sliding],
+        "attention.layer_norm_rms_epsilon": 1e-6, "attention.shared_kv_layers": 0,
+        "attention.key_length": 512, "attention.value_length": 512,
+        "attention.key_length_swa": 256, "attention.value_length_swa": 256,
+        "attention.sliding_window": 1024, "attention.sliding_window_pattern": sliding,
+        "rope.freq_base": 1e6, "rope.freq_base_swa": 1e4,
+        "rope.dimension_count": 512, "rope.dimension_count_swa": 256,
+    })  # fmt: skip
+    signs = rng.choice([-1, 1], width)
+    yield Tensor("output_norm.weight", (width,), values=rng.uniform(0.5, 1.5, width) * signs)
+    yield Tensor("rope_freqs.weight", (256,), values=np.where(np.arange(256) < 64, 1, 1e30))
+    yield Pooled("token_embd.weight", (vocab, width), Q.Q6_K, 3 * width**-0.5)
+    for i in range(layers):
+        b, (head, kv_heads) = f"blk.{i}.", (256, 8) if sliding[i] else (512, 2)
+        down = Q.Q8_0 if wide_type(i, layers) == Q.Q6_K else Q.Q5_0  # rows are no whole K blocks
+        yield Pooled(b + "attn_q.weight", (16 * head, width), Q.Q4_K)
+        yield Pooled(b + "attn_k.weight", (kv_heads * head, width), Q.Q4_K)
+        if sliding[i]:
+            yield Pooled(b + "attn_v.weight", (kv_heads * head, width), wide_type(i, layers))
+        yield vector(b + "attn_q_norm.weight", head)
+        yield vector(b + "attn_k_norm.weight", head, head**-0.5, 3 * head**-0.5)
+        yield Pooled(b + "attn_output.weight", (width, 16 * head), Q.Q4_K)
+        yield Pooled(b + "ffn_gate.weight", (ffn, width), Q.Q4_K)
+        yield Pooled(b + "ffn_up.weight", (ffn, width), Q.Q4_K)
+        yield Pooled(b + "ffn_down.weight", (width, ffn), down)
+        yield Tensor(b + "ffn_gate_inp.weight", (experts, width), std=1.0)
+        yield vector(b + "ffn_gate_inp.scale", width)
+        yield Pooled(b + "ffn_gate_up_exps.weight", (experts, 2 * expert_ffn, width), Q.Q4_K)
+        yield Pooled(b + "ffn_down_exps.weight", (experts, width, expert_ffn), down)
+        yield vector(b + "ffn_down_exps.scale", experts)
+        yield vector(b + "layer_output_scale.weight", 1, 0.95, 1.05)
+        for norm in "attn_norm", "ffn_norm", "pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2":
+            yield vector(f"{b}{norm}.weight", width)
+        for norm in ("post_attention_norm", "post_ffw_norm"):
+            yield vector(f"{b}{norm}.weight", width, 0.1, 0.4)
+
+
+# Each with its architecture, its vocabulary and its layers.
+MODELS = {
+    "gemma4-e2b": (lambda out, _: gemma4_e2b(out), "gemma4", "gemma4", 35),
+    "gemma4-26b-a4b": (gemma4_26b_a4b, "gemma4", "gemma4", 30),
+    "qwen3.8-27b": (qwen38_27b, "qwen35", "qwen35", 64),
+    "qwen3.5-35b-a3b": (qwen35_35b_a3b, "qwen35moe", "qwen35", 40),
+}
+
+
 def add_metadata(out: gguf.GGUFWriter, values: dict[str, object]) -> None:
     add = {int: out.add_uint32, float: out.add_float32, list: out.add_array}
     for key, value in values.items():
@@ -258,20 +364,20 @@ def write(out: gguf.GGUFWriter, tensors: list[Tensor], path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("model", choices=["gemma4-e2b", "qwen3.8-27b"])
+    parser.add_argument("model", choices=MODELS)
     parser.add_argument("vocabulary")
     parser.add_argument("out")
-    parser.add_argument("--layers", type=int, choices=range(4, 65, 4), metavar="4, 8, ... 64")
+    parser.add_argument("--layers", type=int, choices=range(4, 65, 2), metavar="4, 6, ... 64")
     options = parser.parse_args()
-    is_gemma = options.model == "gemma4-e2b"
-    if is_gemma and options.layers:
-        parser.error("--layers is only for qwen3.8-27b")
-    out = gguf.GGUFWriter(options.out, "gemma4" if is_gemma else "qwen35")
+    if options.model == "gemma4-e2b" and options.layers:
+        parser.error("--layers is not for gemma4-e2b")
+    make, architecture, vocabulary, layers = MODELS[options.model]
+    out = gguf.GGUFWriter(options.out, architecture)
     out.add_name(f"{options.model} shapes, random weights")
     out.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
-    tensors = list(gemma4_e2b(out) if is_gemma else qwen38_27b(out, options.layers or 64))
+    tensors = list(make(out, options.layers or layers))
     size = next(t.shape[0] for t in tensors if t.name == "token_embd.weight")
-    copy_tokenizer(out, options.vocabulary, out.arch, size)
+    copy_tokenizer(out, options.vocabulary, vocabulary, size)
     write(out, tensors, options.out)
 
 

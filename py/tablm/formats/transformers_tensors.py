@@ -1,10 +1,11 @@
 """The tensors of a transformers checkpoint, under their names in GGUF."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tablm.errors import UnsupportedError
+from tablm.errors import FormatError, UnsupportedError
 from tablm.formats.floats import FLOAT_TYPES, Floats, decode_floats
 from tablm.formats.gguf import TensorInfo
 
@@ -31,6 +32,32 @@ def adjusted(info: TensorInfo, adjust: Callable[[Floats], Floats]) -> TensorInfo
     return AdjustedTensor(**vars(info), adjust=adjust)
 
 
+@dataclass(frozen=True)
+class StackedTensor(TensorInfo):
+    """The matrices of experts, each with a place or a form of its own in the files."""
+
+    parts: tuple[TensorInfo, ...]
+
+
+def stacked(parts: list[TensorInfo]) -> TensorInfo:
+    first = parts[0]
+    for part in parts:
+        if (part.shape, part.type) != (first.shape, first.type):
+            raise FormatError(f"{part.name} differs in shape or type from {first.name}.")
+    shape = len(parts), *first.shape
+    return StackedTensor(first.name, shape, first.type, first.offset, tuple(parts))
+
+
+def each_adjusted(
+    info: TensorInfo, shape: tuple[int, ...], adjust: Callable[[Floats], Floats]
+) -> TensorInfo:
+    """Its experts go through `adjust` one at a time, which gives them this `shape`."""
+    if not (count := info.shape[0]):
+        return info
+    offsets = (info.offset + expert * info.nbytes // count for expert in range(count))
+    return stacked([AdjustedTensor(info.name, shape, info.type, at, adjust) for at in offsets])
+
+
 class Names:
     """Between the two spellings, given as {transformers': GGUF's}, of modules or of tensors.
 
@@ -49,6 +76,21 @@ class Names:
 
     def in_transformers(self, name: str) -> str:
         return _respelt(name, self._theirs, "blk", self._layers) or name
+
+    def stack_experts(self, tensors: Mapping[str, TensorInfo]) -> dict[str, TensorInfo]:
+        """Some folders have a tensor for each expert, where GGUF has one for all."""
+        whole, stacks = {}, defaultdict[str, dict[int, TensorInfo]](dict)
+        for name, info in tensors.items():
+            found = re.fullmatch(r"(.*\.experts)\.([0-9]{1,9})(\.\w+)\.weight", name)
+            if found and (ours := self.in_gguf(found[1] + found[3])) and ours not in tensors:
+                stacks[ours][int(found[2])] = info
+            else:
+                whole[name] = info
+        for name, parts in stacks.items():
+            if missing := set(range(len(parts))) - parts.keys():
+                raise FormatError(f"{self.in_transformers(name)} lacks its expert {min(missing)}.")
+            whole[name] = stacked([parts[expert] for expert in sorted(parts)])
+        return whole
 
     def rename(self, tensors: Mapping[str, TensorInfo], file: str) -> dict[str, TensorInfo]:
         """Each keeps its own name inside, for messages. So does one that has no other."""

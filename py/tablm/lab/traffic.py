@@ -14,6 +14,7 @@ from tablm.nn.state import Room
 from tablm.ops import KeyValues, Tensor
 from tablm.tuning.measuring import random_tensor, seconds_per_run
 
+STACKS = "w", "matrices"  # what kernels call the weights of experts
 THREADS, LOADS = 256, 32
 ROW_BYTES = 16 * THREADS * LOADS
 # The first is several times any GPU's cache. The others are for a GPU that the model has filled.
@@ -58,11 +59,20 @@ class Traffic:
     def _views(self, step: gpu.Dispatch) -> Iterator[tuple[gpu.View, int]]:
         for view in (*step.reads.values(), *step.operands()):
             looked_up = step.kernel == "embed/gather" and view is step.reads["w"]
-            yield view, self._bytes(view, self._rows if looked_up else self._seen.get(view.storage))
+            rows = self._rows if looked_up else self._seen.get(view.storage)
+            yield view, self._bytes(view, rows) if rows else self._whole(view, step)
         for view in step.writes.values():
             yield view, self._bytes(view, self._rows if view.storage in self._seen else None)
         for member in (*step.prologue, *step.parts):
             yield from self._views(member)
+
+    def _whole(self, view: gpu.View, step: gpu.Dispatch) -> int:
+        """Of a stack of experts, only the most that the tokens can have chosen."""
+        if not (stack := step.constants.get("stack")) or view not in map(step.reads.get, STACKS):
+            return self._bytes(view, None)
+        slots = step.constants.get("slots") or step.reads["routes"].quads
+        share = min(1, self._rows * slots / stack.experts)
+        return round(self._bytes(view, None) * share)
 
     def _bytes(self, view: gpu.View, rows: int | None) -> int:
         whole = (rows or view.rows) * gpu.layout(view.dtype).row_bytes(view.width)

@@ -25,7 +25,7 @@ async def read_folder(files: ModelFiles) -> Contents:
     config = await read_settings(await files.open(CONFIG))
     stated = models.translate(config, f"The {CONFIG} of {files.name}")
     names, joined = stated.family.spellings(), JoinedSource(files.name)
-    found = await _read_tensors(files, names, joined)
+    found = names.stack_experts(await _read_tensors(files, names, joined))
     tensors = {name: stated.family.sanitize(name, info) for name, info in found.items()}
     if stated.tied_head:
         tensors.pop("output.weight", None)

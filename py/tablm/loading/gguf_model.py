@@ -17,6 +17,7 @@ from tablm.text import tokenizer_from_gguf
 from tablm.text.template import with_tool_use
 
 MOST_PARTS = 1024
+ONE_ROW = ("token_types.weight", "cls.output.weight", "ffn_gate_inp_shexp.weight")
 
 # The names under `general.sampling` in a GGUF, and ours.
 SAMPLING_KEYS = {
@@ -31,8 +32,8 @@ SAMPLING_KEYS = {
 async def read_gguf(files: ModelFiles) -> Contents:
     header, file = await _read_parts(files)
     _refuse_other_kinds(header.metadata, file.name)
-    for name in "token_types.weight", "cls.output.weight":  # llama.cpp makes a vector of one row
-        if (info := header.tensors.get(name)) and len(info.shape) == 1:
+    for name, info in header.tensors.items():  # llama.cpp makes a vector of one row
+        if name.endswith(ONE_ROW) and len(info.shape) == 1:
             header.tensors[name] = replace(info, shape=(1, *info.shape))
     rope_freqs = None
     if info := header.tensors.get("rope_freqs.weight"):

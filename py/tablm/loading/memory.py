@@ -12,9 +12,9 @@ from tablm.errors import OutOfMemoryError
 from tablm.generation import stepping
 from tablm.gpu.dry import DryDevice
 from tablm.loading.placement import Placement
-from tablm.loading.weights import type_on_gpu
 from tablm.ops import Tensor
 from tablm.ops.repack import QUANTIZED_AT_LOAD
+from tablm.ops.tensor import as_matrix
 
 SHORT_CONTEXT = 512
 SMALL_DEVICE_GIB = 8  # browsers may report no more than this, whatever there is
@@ -46,9 +46,11 @@ async def gpu_bytes(placement: Placement) -> int:
 
 def weight_bytes(placement: Placement) -> int:
     on_disk = placement.network.disk_table if placement.low_memory else None
-    infos = [placement.tensors[name] for name in placement.network.parameters() if name != on_disk]
-    types = [type_on_gpu(info, placement.quantize) for info in infos]
-    return sum(Tensor.empty(i.shape, t).storage.size for i, t in zip(infos, types, strict=True))
+    return sum(
+        Tensor.empty(as_matrix(weight.shape), placement.type_of(name)).storage.size
+        for name, weight in placement.network.parameters().items()
+        if name != on_disk
+    )
 
 
 async def fit(

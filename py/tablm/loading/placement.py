@@ -31,6 +31,11 @@ class Placement:
     kv: str | None = None
     low_memory: bool = False
 
+    def type_of(self, name: str) -> str:
+        """On the GPU. As in llama.cpp, routers and the experts' biases are never quantized."""
+        stays = "ffn_gate_inp" in name or name.endswith("_exps.bias")
+        return weights.type_on_gpu(self.tensors[name], None if stays else self.quantize)
+
     async def reserve(self, arena: gpu.Arena) -> tuple[Engine, DiskRows | None]:
         """Give the network its buffers, which are still empty."""
         # Before the download, which would disturb the tuner's timings.
@@ -40,11 +45,10 @@ class Placement:
             most_rows = min(MOST_ROWS, self.context)
             rows = DiskRows(arena, self.tensors[on_disk], most_rows, self.file)
 
-        def supply(name: str, weight: Tensor) -> Tensor:
+        def supply(name: str, _: Tensor) -> Tensor:
             if rows and name == on_disk:
                 return rows.table
-            dtype = weights.type_on_gpu(self.tensors[name], self.quantize)
-            return SlicedTensor.allocate(arena, weight.shape, dtype)
+            return SlicedTensor.allocate(arena, self.tensors[name].shape, self.type_of(name))
 
         self.network.bind(supply)
         engine = Engine(self.network, arena, self.context, exact=self.exact, kv=self.kv)

@@ -7,10 +7,11 @@ from tablm import browser, gpu, nn
 from tablm.browser import JsValue
 from tablm.errors import FormatError, UnsupportedError
 from tablm.formats.gguf import TensorInfo
-from tablm.formats.transformers_tensors import AdjustedTensor
+from tablm.formats.transformers_tensors import AdjustedTensor, StackedTensor
 from tablm.gpu.view import round_up
 from tablm.ops import SlicedTensor, Tensor
 from tablm.ops.repack import QUANTIZED_AT_LOAD, quantize, repack
+from tablm.ops.tensor import as_matrix
 from tablm.storage.sources import Scratch, Source
 from tablm.tasks import together
 
@@ -50,6 +51,7 @@ class Piece:
 
 def _type_given(info: TensorInfo) -> str:
     """Of the bytes that go to the GPU."""
+    info = info.parts[0] if isinstance(info, StackedTensor) else info
     return "F32" if isinstance(info, AdjustedTensor) else info.type
 
 
@@ -59,7 +61,7 @@ def check(weights: Mapping[str, Tensor], tensors: Mapping[str, TensorInfo], file
         if name not in tensors:
             raise FormatError(f"{file} lacks the tensor {name}.")
         info = tensors[name]
-        if info.shape != weight.shape:
+        if weight.shape not in (info.shape, as_matrix(info.shape)):
             raise FormatError(
                 f"In {file}, {info.name} has the shape {info.shape}, "
                 f"where the file's own settings call for {weight.shape}."
@@ -69,7 +71,8 @@ def check(weights: Mapping[str, Tensor], tensors: Mapping[str, TensorInfo], file
                 f"{file} stores {info.name} as {info.type}. tablm reads "
                 f"{', '.join(gpu.weight_types())}: choose another file, such as Q4_K_M or Q8_0."
             )
-        if len(info.shape) == 1 and gpu.layout(info.type).quantized:
+        is_vector = len(info.shape) == 1 or name.endswith(".bias")
+        if is_vector and gpu.layout(info.type).quantized:
             raise UnsupportedError(
                 f"{file} stores the vector {info.name} as {info.type}, not as floats."
             )
@@ -78,8 +81,8 @@ def check(weights: Mapping[str, Tensor], tensors: Mapping[str, TensorInfo], file
 def type_on_gpu(info: TensorInfo, quantize: str | None = None) -> str:
     """The file's own, unless it is a matrix of floats that can be quantized."""
     given = _type_given(info)
-    if quantize and len(info.shape) == 2 and not gpu.layout(given).quantized:
-        return given if info.shape[1] % gpu.layout(quantize).block_weights else quantize
+    if quantize and len(info.shape) > 1 and not gpu.layout(given).quantized:
+        return given if info.shape[-1] % gpu.layout(quantize).block_weights else quantize
     return given
 
 
@@ -89,6 +92,12 @@ def allocate(network: nn.Module, tensors: Mapping[str, TensorInfo], arena: gpu.A
 
 
 def _cut(weight: Tensor, info: TensorInfo) -> Iterator[Piece]:
+    if isinstance(info, StackedTensor):
+        size = info.shape[1]
+        for first_row, part in weight.slices():
+            for start in range(0, part.rows, size):
+                yield from _cut(part.row_range(start, size), info.parts[(first_row + start) // size])
+        return
     if isinstance(info, AdjustedTensor) and isinstance(weight, SlicedTensor):
         raise UnsupportedError(f"{info.name} is too large for one buffer of this GPU. Use a GGUF.")
     if len(weight.shape) == 1 or isinstance(info, AdjustedTensor):

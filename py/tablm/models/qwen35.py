@@ -129,6 +129,7 @@ class Block(nn.Module):
 class Qwen35(Transformer):
     config: Config
     model_type = "qwen3_5"
+    ffn_key = "feed_forward_length"
     sampling = MappingProxyType({"temperature": 1.0, "top_k": 20, "top_p": 0.95})
     gguf_interleaves = True  # its converter deals DeltaNet's value heads out to the key heads
     names: ClassVar = {
@@ -162,7 +163,7 @@ class Qwen35(Transformer):
         config = Config(
             **read_basics(file),
             layers=_layers(file),
-            ffn_width=file.count("feed_forward_length"),
+            ffn_width=file.count(cls.ffn_key),
             kv_heads=file.count("attention.head_count_kv"),
             head_size=head_size,
             # RoPE has sections for time, height and width. In text all three are the position.

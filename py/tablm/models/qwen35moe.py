@@ -1,0 +1,54 @@
+"""Qwen3.5-35B-A3B and its like: Qwen3.5, with experts, and one more that every token uses."""
+
+from typing import ClassVar, Self
+
+from tablm import nn, ops
+from tablm.formats.hyperparameters import Hyperparameters
+from tablm.formats.transformers_config import TransformersConfig
+from tablm.models import mixtures, qwen35
+from tablm.models.transformer import Settings
+from tablm.nn.experts import Experts, Mixture
+from tablm.ops import Tensor
+
+
+class ExpertsAndShared(Experts):
+    def __init__(self, width: int, mixture: Mixture, shared: int) -> None:
+        super().__init__(width, mixture, ops.silu)
+        self.ffn_gate_inp_shexp = nn.Linear(width, 1)
+        self.ffn_gate_shexp = nn.Linear(width, shared)
+        self.ffn_up_shexp = nn.Linear(width, shared)
+        self.ffn_down_shexp = nn.Linear(shared, width)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        routes, weight = self.route(x), ops.sigmoid(self.ffn_gate_inp_shexp(x))
+        neurons = nn.point("neurons", ops.silu(self.ffn_gate_shexp(x)) * self.ffn_up_shexp(x))
+        shared = self.ffn_down_shexp(neurons) * weight
+        return nn.point("mlp", self.mix(x, routes) + shared)
+
+
+class Qwen35Moe(qwen35.Qwen35):
+    model_type = "qwen3_5_moe"
+    ffn_key = "expert_shared_feed_forward_length"
+    names: ClassVar = {
+        **qwen35.Qwen35.names,
+        **mixtures.names(".mlp.experts"),
+        **{f".mlp.shared_expert.{p}_proj": f".ffn_{p}_shexp" for p in ("gate", "up", "down")},
+        ".mlp.gate": ".ffn_gate_inp",
+        ".mlp.shared_expert_gate": ".ffn_gate_inp_shexp",
+    }
+
+    @classmethod
+    def from_gguf(cls, file: Hyperparameters) -> Self:
+        network = super().from_gguf(file)
+        file.get("feed_forward_length")  # of no layer, though some files state it
+        width, shared = network.config.width, network.config.ffn_width
+        for layer, block in enumerate(network.blk):
+            block.mlp = ExpertsAndShared(width, mixtures.read(file, layer), shared)
+        return network
+
+    @classmethod
+    def restate(cls, config: TransformersConfig) -> Settings:
+        shared = config.count("shared_expert_intermediate_size", 512)
+        config = config.with_defaults(intermediate_size=shared, num_key_value_heads=2)
+        settings, divisors = super().restate(config)
+        return settings | mixtures.restate(config, 256, 8, 512) | {cls.ffn_key: shared}, divisors
