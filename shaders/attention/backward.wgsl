@@ -2,6 +2,7 @@
 //   dq = Σ ds k,  dk = Σ ds q,  dv = Σ p dy.
 // A workgroup owns four queries (for dq) or four keys (for dk and dv), and walks the other side a
 // tile at a time, one thread each. So every sum has one owner, and a fixed order.
+{% from "attention/scoring.wgsl" import capped %}
 {% set quads = head_size // 4 %}
 {% set sharing = q.width // k.width %}
 {% set slices = threads // quads %}
@@ -62,9 +63,14 @@ fn main(
       {% else %}
       let seen = (vec4u(row) <= rows) & (vec4u(row) >= firsts);
       {% endif %}
-      let share = select(vec4f(), exp(min(dots0 * {{ scale }} - row_terms[0], vec4f(1.0))), seen);
+      {% set score = capped("dots0 * %s" % scale, cap) %}
+      let share = select(vec4f(), exp(min({{ score }} - row_terms[0], vec4f(1.0))), seen);
       shares[thread] = share;
       slopes[thread] = select(vec4f(), {{ scale }} * share * (dots1 - row_terms[1]), seen);
+      {% if cap %}
+      let tanh_of_score = {{ score }} / {{ cap }};
+      slopes[thread] *= 1.0 - tanh_of_score * tanh_of_score;
+      {% endif %}
     }
     workgroupBarrier();
 

@@ -5,6 +5,7 @@ enable subgroups;
 {% from "common/team.wgsl" import numbering, reduction %}
 {% set quads = head_size // 4 %}
 {% set own, threads = quads // lanes, lanes * teams * heads %}
+{% from "attention/scoring.wgsl" import capped, sink_weight %}
 {% include "attention/span.wgsl" %}
 
 {{ numbering(subgroup) }}
@@ -46,7 +47,7 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
     dots += query{{ i }} * mat4x4f({% for j in range(4) %}k(slots[{{ j }}], column + {{ i * lanes }}u), {% endfor %});
     {% endfor %}
     let seen = keys <= vec4u(last);
-    let scores = select(vec4f(HIDDEN), team_sum(dots, thread), seen);
+    let scores = select(vec4f(HIDDEN), {{ capped("team_sum(dots, thread)", cap) }}, seen);
     let old_peak = peak;
     peak = max(peak, max(max(scores.x, scores.y), max(scores.z, scores.w)));
     let weights = select(vec4f(), exp(scores - peak), seen);
@@ -58,7 +59,11 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   }
 
   let place = head * {{ splits }}u + group.z;
+{% set add_sink = "if (group.z == 0u) { total += %s; }" % sink_weight("head", "peak") %}
 {% if teams == 1 %}
+  {% if sinks is defined %}
+  {{ add_sink }}
+  {% endif %}
   {% for i in range(own) %}
   store_y(row, place * {{ quads }}u + {{ i * lanes }}u + lane, mixed{{ i }} / total);
   {% endfor %}
@@ -71,6 +76,9 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   let own_peak = peak;
   peak = team_peak(other.x, thread);
   total = team_total(select(0.0, other.y * exp(other.x - peak), lane < {{ teams }}u), thread);
+  {% if sinks is defined %}
+  {{ add_sink }}
+  {% endif %}
   {% for i in range(own) %}
   mixes[(first_team + team) * {{ quads }}u + {{ i * lanes }}u + lane] = mixed{{ i }} * (exp(own_peak - peak) / total);
   {% endfor %}

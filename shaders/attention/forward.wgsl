@@ -8,6 +8,7 @@
 {% set own_keys, own_quads = ceil_div(tile, team), ceil_div(quads, team) %}
 {% set line = threads + blocks %}
 {% from "attention/table.wgsl" import sequence_of %}
+{% from "attention/scoring.wgsl" import capped, sink_weight %}
 {% include "attention/span.wgsl" %}
 
 const HIDDEN = vec4f(-1e30);
@@ -95,7 +96,7 @@ fn attend(group: vec3u, thread: u32, first_query: u32, last_query: u32) {
       let at = key{{ i }} % 4u * {{ line }}u + key{{ i }} / 4u * {{ lanes * blocks }}u + block;
       for (var lane = 0u; lane < {{ lanes }}u; lane++) { score{{ i }} += parts[at + lane * {{ blocks }}u]; }
     }
-    score{{ i }} = select(HIDDEN, score{{ i }} * {{ scale }}, seen{{ i }});
+    score{{ i }} = select(HIDDEN, {{ capped("score%d * %s" % (i, scale), cap) }}, seen{{ i }});
     own_peak = max(own_peak, score{{ i }});
     {% endfor %}
     per_thread[thread] = own_peak;
@@ -139,6 +140,9 @@ fn attend(group: vec3u, thread: u32, first_query: u32, last_query: u32) {
   {% for j in range(4) %}
   if (first_query + 4u * block + {{ j }}u <= last_query) {
     let place = heads[{{ j }}] * {{ splits }}u + group.z;
+    {% if sinks is defined %}
+    if (group.z == 0u) { total[{{ j }}] += {{ sink_weight("heads[%d]" % j, "peak[%d]" % j) }}; }
+    {% endif %}
     {% for i in range(own_quads) %}
     if ({{ i * team }}u + column < {{ quads }}u) {
       store_y(rows[{{ j }}], place * {{ quads }}u + {{ i * team }}u + column, mixed{{ i }}[{{ j }}] / max(total[{{ j }}], 1e-30));

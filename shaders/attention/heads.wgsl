@@ -8,7 +8,7 @@
 {{ numbering(subgroup) }}
 {{ reduction("head_sum", "sum", threads, threads, subgroup, "f32") }}
 {% for part in parts if part.turns is defined %}
-{{ turn.turning("turned_" ~ part.y.name, part.turns, part.interleaved) }}
+{{ turn.turning("turned_" ~ part.y.name, part.turns, part.interleaved, part.gain) }}
 {% endfor %}
 
 @compute @workgroup_size({{ threads }})

@@ -12,6 +12,7 @@ diagnostic(off, chromium.subgroup_matrix_uniformity); // offsets differ between 
 {% set line, half_line = tile // 4 + 1, tile // 8 + 1 %}
 {% set head_words, key_line = head_size // 8, depth + 1 %}
 {% set first_query, first_value = tile * key_line, 32 * half_line %}
+{% from "attention/scoring.wgsl" import capped, sink_weight %}
 {% include "attention/span.wgsl" %}
 {{ numbering(lanes) }}
 {{ reduction("team_peak", "max", threads, team, lanes, "f32") }}
@@ -143,7 +144,7 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
     let column{{ n }} = 2u * ({{ n // 2 * team }}u + member) + {{ n % 2 }}u;
     let key{{ n }} = start + 4u * column{{ n }} + vec4u(0u, 1u, 2u, 3u);
     let seen{{ n }} = (key{{ n }} >= range.xxxx) & (key{{ n }} <= range.yyyy);
-    let score{{ n }} = select(vec4f(HIDDEN), bitcast<vec4f>(words[own_row * {{ line }}u + column{{ n }}]) * {{ scale }}, seen{{ n }});
+    let score{{ n }} = select(vec4f(HIDDEN), {{ capped("bitcast<vec4f>(words[own_row * %du + column%d]) * %s" % (line, n, scale), cap) }}, seen{{ n }});
     bests = max(bests, score{{ n }});
     {% endfor %}
     let best = team_peak(max(max(bests.x, bests.y), max(bests.z, bests.w)), thread);
@@ -189,6 +190,9 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
   }
 
   total = team_total(total, thread);
+  {% if sinks is defined %}
+  total += {{ sink_weight("group.x", "peak") }};
+  {% endif %}
   {% call through_words(false) %}
     if (is_own) { store_y(row, group.x * {{ head_size // 4 }}u + quad, bitcast<vec4f>(words[at]) / total); }
   {% endcall %}

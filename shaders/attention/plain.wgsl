@@ -1,6 +1,7 @@
 // y = softmax(scale · q·kᵀ) · v over a cache, with a running maximum in place of a table of scores.
 // One thread takes one query. With no barrier, it suits a GPU made of software.
 {% set quads = head_size // 4 %}
+{% from "attention/scoring.wgsl" import capped, sink_weight %}
 {% include "attention/span.wgsl" %}
 
 @compute @workgroup_size({{ threads }})
@@ -20,7 +21,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     for (var quad = 0u; quad < {{ quads }}u; quad++) {
       products += q(row, own + quad) * k(slot, shared_head + quad);
     }
-    let score = dot(products, vec4f({{ scale }}));
+    let score = {{ capped("dot(products, vec4f(%s))" % scale, cap, "f32") }};
     let fade = exp(min(peak - score, 0.0));
     peak = max(peak, score);
     let weight = exp(score - peak);
@@ -29,5 +30,8 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
       mixed[quad] = mixed[quad] * fade + weight * v(slot, shared_head + quad);
     }
   }
+  {% if sinks is defined %}
+  total += {{ sink_weight("head", "peak") }};
+  {% endif %}
   for (var quad = 0u; quad < {{ quads }}u; quad++) { store_y(row, own + quad, mixed[quad] / total); }
 }

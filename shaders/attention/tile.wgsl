@@ -7,6 +7,7 @@
 {% set across = [quads, 64] | min %}
 {% set own_quads, own_blocks = quads // across, 8 * across // threads %}
 {% set turns = tile * depth // threads %}
+{% from "attention/scoring.wgsl" import capped, sink_weight %}
 {% include "attention/span.wgsl" %}
 {{ numbering(0) }}
 {% include "attention/by_sequence.wgsl" %}
@@ -77,7 +78,7 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
     {% for j in range(keys) %}
     let key{{ j }} = vec4u(start + key_of_thread + {{ 4 * j }}u);
     let seen{{ j }} = (key{{ j }} >= firsts) & (key{{ j }} <= lasts);
-    score{{ j }} = select(HIDDEN, score{{ j }} * {{ scale }}, seen{{ j }});
+    score{{ j }} = select(HIDDEN, {{ capped("score%d * %s" % (j, scale), cap) }}, seen{{ j }});
     peak = max(peak, score{{ j }});
     {% endfor %}
     per_thread[thread] = peak;
@@ -117,6 +118,9 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
     workgroupBarrier();
   }
 
+  {% if sinks is defined %}
+  if (thread < 8u) { total += vec4f({% for r in range(4) %}{{ sink_weight("group.x", "peak[%d]" % r) }}, {% endfor %}); }
+  {% endif %}
   per_thread[thread] = total;
   workgroupBarrier();
   {% for b in range(own_blocks) %}

@@ -1,10 +1,12 @@
 // y = silu(each channel's last four inputs · its four taps). The three inputs before the first row
 // come from a slot of `history`. A thread takes `steps` rows of one quad.
+{# LFM2 has three taps, and no SiLU. #}
+{% set before = taps.width - 1 %}
 {% include "delta_net/route.wgsl" %}
 
-// The span's input `row` − 3.
+// The span's input `row` − {{ before }}.
 fn earlier(way: Route, origin: u32, row: u32, quad: u32) -> vec4f {
-  if (row >= 3u) { return x(origin + row - 3u, quad); }
+  if (row >= {{ before }}u) { return x(origin + row - {{ before }}u, quad); }
   if (way.source == NO_SLOT) { return vec4f(); }
   return history(way.source, row * {{ x.quads }}u + quad);
 }
@@ -24,12 +26,12 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
       if (span == {{ spans }}u || way.rows == 0u) { return; }
       way = route_of(span);
     }
-    let inputs = mat4x4f({% for i in range(4) %}earlier(way, origin, row - origin + {{ i }}u, quad), {% endfor %});
+    let inputs = mat4x4f({% for i in range(4) %}{{ "earlier(way, origin, row - origin + %du, quad)" % i if i <= before else "vec4f()" }}, {% endfor %});
     let sum = w[0] * inputs[0] + w[1] * inputs[1] + w[2] * inputs[2] + w[3] * inputs[3];
-    store_y(row, quad, sum / (1.0 + exp(min(-sum, vec4f(80.0)))));
+    store_y(row, quad, {{ "sum / (1.0 + exp(min(-sum, vec4f(80.0))))" if silu else "sum" }});
     let slot = slot_after(way, row - origin + 1u);
     if (slot != NO_SLOT) {
-      {% for back in range(3) %}
+      {% for back in range(before) %}
       store_history(slot, {{ back * x.quads }}u + quad, inputs[{{ back + 1 }}]);
       {% endfor %}
     }

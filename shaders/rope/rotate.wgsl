@@ -1,7 +1,7 @@
 // Turns each pair of a head's first numbers by position · frequency, or back. One thread a quad.
 {% import "rope/turn.wgsl" as turn %}
 {{ turn }}
-{{ turn.turning("turned", turns, interleaved) }}
+{{ turn.turning("turned", turns, interleaved, gain) }}
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(global_invocation_id) id: vec3u) {

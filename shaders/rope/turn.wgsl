@@ -12,7 +12,8 @@ fn cos_sin(angle: u32) -> vec2f {
 
 {# Defines name(value, other, quad, position), which turns one quad of a head, and
    name_partner(quad): where in the head the other halves of its pairs lie. #}
-{% macro turning(name, turns, interleaved) %}
+{% macro turning(name, turns, interleaved, gains) %}
+{% set gain, growth, period = gains %}
 {% set half = turns.width // 4 %}
 fn {{ name }}_partner(quad: u32) -> u32 {
   return {{ "quad" if interleaved else "select(quad - %du, quad + %du, quad < %du)" % (half, half, half) }};
@@ -31,6 +32,13 @@ fn {{ name }}(value: vec4f, other: vec4f, any_quad: u32, position: u32) -> vec4f
   {% for i in range(4) %}
   turned[{{ i }}] = dot(cos_sin(position * {{ turns.name }}[pairs[{{ i }}]]), vec2f(value[{{ i }}], partner[{{ i }}]));
   {% endfor %}
+  {% if gain != 1 %}
+  turned *= {{ gain }};
+  {% endif %}
+  {% if growth %}
+  let steps = min(position, 0u - position); // the backward pass negates the position
+  turned *= 1.0 + {{ growth }} * log(f32(1u + steps / {{ period }}u));
+  {% endif %}
   return select(value, turned, quad == any_quad);
 }
 {% endmacro %}

@@ -15,12 +15,16 @@ from tests.browser.support import build, error, normal, place, pretend, run
 pytestmark = pytest.mark.targets("core", "firefox")
 
 
-def reference(q, k, v, scale, window=None):
+def reference(q, k, v, scale, window=None, cap=0, sinks=None):
     """For the last len(q) positions of one sequence."""
     k, v = (np.repeat(x.astype(float), q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     distance = np.arange(len(k) - len(q), len(k))[:, None] - np.arange(len(k))
     seen = (distance >= 0) & (distance < (window or len(k)))
-    scores = np.where(seen, scale * np.einsum("qhd,khd->hqk", q, k), -np.inf)
+    scores = scale * np.einsum("qhd,khd->hqk", q, k)
+    scores = np.where(seen, cap * np.tanh(scores / cap) if cap else scores, -np.inf)
+    if sinks is not None:  # as one more key, whose value is zero
+        scores = np.dstack([scores, np.repeat(sinks[:, None], len(q), axis=1)])
+        v = np.concatenate([v, 0 * v[:1]])
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     return np.einsum("hqk,khd->qhd", weights / weights.sum(-1, keepdims=True), v)
 
@@ -111,7 +115,7 @@ def as_q8_0(x):
 STORED = {"F32": lambda x: x, "F16": lambda x: x.astype(np.float16), "KV8": as_q8_0}
 
 
-async def over_pages(kernel, spans, rows, size, window, dtype, variant):
+async def over_pages(kernel, spans, rows, size, window, dtype, variant, cap=0, sinks=None):
     """The error of one pass, after another has filled the spans' earlier slots in strewn pages."""
     pages = np.random.default_rng(0).permutation(16 * len(spans)).reshape(-1, 16)
     q = [normal(span.end - span.start, 4, size) for span in spans]
@@ -125,9 +129,11 @@ async def over_pages(kernel, spans, rows, size, window, dtype, variant):
             arena.write(pool, np.full(pool.storage.size, 0xFF, np.uint8))
         kv = ops.KeyValues(*pools, window, True, apart=rows < 32, pages=await place(arena, pages))
 
+        extras = {"cap": cap, "sinks": None if sinks is None else await place(arena, sinks)}
+
         def attend(positions, k, v, q=None):
             ops.append(kv, k, v, positions)
-            return ops.attention(q, kv, positions, size**-0.5) if q else []
+            return ops.attention(q, kv, positions, size**-0.5, **extras) if q else []
 
         earlier = [Span(span.sequence, 0, span.start) for span in spans]
         for own, count, more in (earlier, sum(s.end for s in earlier), []), (spans, rows, [q]):
@@ -138,33 +144,43 @@ async def over_pages(kernel, spans, rows, size, window, dtype, variant):
             program.run()
         assert f"attention/{kernel}" in {step.kernel for step in program.dispatches}
         triples = zip(q, map(STORED[dtype], k), map(STORED[dtype], v), strict=True)
-        expected = np.concatenate([reference(*each, size**-0.5, window) for each in triples])
+        expected = np.concatenate(
+            [reference(*each, size**-0.5, window, cap, sinks) for each in triples]
+        )
         return error((await arena.read(outputs[0]))[: len(expected)], expected)
 
 
 PROMPTS = [Span(0, 290, 333), Span(1, 0, 3), Span(2, 45, 46), Span(3, 20, 57)]
 STEPS = [Span(0, 332, 333), Span(1, 0, 1), Span(2, 64, 65)]
+CAP_AND_SINKS = {"cap": 4.0, "sinks": np.array([3.0, -200.0, 200.0, 6.0])}
 
 
 @pytest.mark.targets("dawn")
 @pytest.mark.parametrize(
-    ("kernel", "size", "dtype", "window"),
+    ("kernel", "size", "dtype", "window", "extras"),
     [
-        ("plain", 16, "KV8", None),
-        ("forward", 48, "F16", 70),
-        ("decode", 64, "KV8", 70),
-        ("decode", 64, "F16", None),
-        ("tile", 128, "F32", 70),
-        ("tile", 256, "KV8", None),
-        ("matrix", 64, "F16", 200),
+        ("plain", 16, "KV8", None, {}),
+        ("plain", 16, "F16", None, CAP_AND_SINKS),
+        ("forward", 48, "F16", 70, {}),
+        ("forward", 48, "F16", 70, CAP_AND_SINKS),
+        ("merge", 20, "F16", None, CAP_AND_SINKS),
+        ("decode", 64, "KV8", 70, {}),
+        ("decode", 64, "F16", 70, CAP_AND_SINKS),
+        ("decode", 64, "F16", None, {}),
+        ("decode", 64, "F16", None, CAP_AND_SINKS),
+        ("tile", 128, "F32", 70, {}),
+        ("tile", 128, "F32", 70, CAP_AND_SINKS),
+        ("tile", 256, "KV8", None, {}),
+        ("matrix", 64, "F16", 200, {}),
+        ("matrix", 64, "F16", 200, CAP_AND_SINKS),
     ],
 )
-async def test_over_pages(kernel, size, dtype, window, monkeypatch):
-    spans, rows = (STEPS, 4 if window else 16) if kernel == "decode" else (PROMPTS, 96)
+async def test_over_pages(kernel, size, dtype, window, extras, monkeypatch):
+    spans, rows = (STEPS, 4 if window else 16) if kernel in ("decode", "merge") else (PROMPTS, 96)
     await pretend(monkeypatch, is_software=kernel == "plain")
     if kernel == "matrix" and (await gpu.device()).subgroup_size == 8:
         small = Matrices(4, 8, 8, size, taken=8, depth=2)  # lavapipe compiles the usual for minutes
         monkeypatch.setattr(sys.modules["tablm.ops.attention"], "choose_tiles", lambda *_: small)
     variant = "matrix" if kernel == "matrix" else "tile"
     gate = 2e-3 if kernel == "matrix" else 2e-4 if dtype == "KV8" else 1e-5
-    assert await over_pages(kernel, spans, rows, size, window, dtype, variant) < gate
+    assert await over_pages(kernel, spans, rows, size, window, dtype, variant, **extras) < gate

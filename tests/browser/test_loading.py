@@ -23,7 +23,7 @@ def broken(tmp_path_factory):
     for name, metadata, tensors in [
         ("mamba", {"general.architecture": "mamba"}, {}),
         ("experts", {"llama.expert_count": 8}, {}),
-        ("yarn", {"llama.rope.scaling.type": "yarn"}, {}),
+        ("longrope", {"llama.rope.scaling.type": "longrope"}, {}),
         ("no-key", {"llama.embedding_length": None}, {}),
         ("no-heads", {"llama.attention.head_count": 0}, {}),
         ("mxfp4", {}, {"blk.1.attn_q.weight": mxfp4}),
@@ -65,9 +65,9 @@ def replace_in_js(monkeypatch, owner, name, wrapper):
 @pytest.mark.parametrize(
     ("name", "error", "cause"),
     [
-        ("mamba", tablm.UnsupportedError, "'mamba'.*gemma4"),
+        ("mamba", tablm.UnsupportedError, "'mamba'.*gemma4.*Adding a family"),
         ("experts", tablm.UnsupportedError, "mixture of experts"),
-        ("yarn", tablm.UnsupportedError, "yarn"),
+        ("longrope", tablm.UnsupportedError, "longrope"),
         ("mxfp4", tablm.UnsupportedError, r"blk\.1\.attn_q\.weight as MXFP4"),
         ("bias", tablm.UnsupportedError, r"attn_q\.bias"),
         ("scale", tablm.UnsupportedError, r"attn_q\.scale"),

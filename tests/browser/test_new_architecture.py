@@ -1,4 +1,4 @@
-"""One file adds an architecture for every use: new_models/granite.py."""
+"""One file adds an architecture for every use: new_models/scaled.py."""
 
 from pathlib import Path
 
@@ -28,15 +28,15 @@ def undone(name, values):
 
 
 @pytest.fixture(scope="module")
-def granite(tmp_path_factory):
+def scaled(tmp_path_factory):
     from tests.oracles import folders, small_models
 
-    folder, llama = tmp_path_factory.mktemp("granite"), small_models.build("llama-mix")
-    keys = {k.replace("llama.", "granite.", 1): v for k, v in llama.metadata.items()}
-    keys |= {f"granite.{key}": value for key, value in SETTINGS.values()}
-    keys |= {"general.architecture": "granite"}
+    folder, llama = tmp_path_factory.mktemp("scaled"), small_models.build("llama-mix")
+    keys = {k.replace("llama.", "scaled.", 1): v for k, v in llama.metadata.items()}
+    keys |= {f"scaled.{key}": value for key, value in SETTINGS.values()}
+    keys |= {"general.architecture": "scaled"}
     tensors = {name: undone(name, tensor.values()) for name, tensor in llama.tensors.items()}
-    small_models.write("llama-mix", folder / "granite.gguf", keys, tensors)
+    small_models.write("llama-mix", folder / "scaled.gguf", keys, tensors)
 
     saved = folders.expected()["models"]["llama-mix"]
     config = saved["config"] | {key: value for key, (_, value) in SETTINGS.items()}
@@ -44,18 +44,18 @@ def granite(tmp_path_factory):
         name: undone(name, folders.weight("llama-mix", name).reshape(shape)).copy()
         for name, shape in saved["shapes"].items()
     }
-    config |= {"model_type": "granite"}
+    config |= {"model_type": "scaled"}
     folders.write("llama-mix", folder / "folder", config, tensors=tensors)
     return folder
 
 
-async def test_from_a_gguf_and_a_folder_and_with_an_adapter(granite, models, monkeypatch):
-    with pytest.raises(tablm.UnsupportedError, match="architecture 'granite'"):
-        await tablm.load(f"{granite}granite.gguf")
+async def test_from_a_gguf_and_a_folder_and_with_an_adapter(scaled, models, monkeypatch):
+    with pytest.raises(tablm.UnsupportedError, match="architecture 'scaled'"):
+        await tablm.load(f"{scaled}scaled.gguf")
     one_more = [*tablm.models.__path__, str(Path(__file__).with_name("new_models"))]
     monkeypatch.setattr(tablm.models, "__path__", one_more)
-    from_gguf = await loads_right(f"{granite}granite.gguf", models, "llama-mix")
-    from_folder = await loads_right(f"{granite}folder/", models, "llama-mix")
+    from_gguf = await loads_right(f"{scaled}scaled.gguf", models, "llama-mix")
+    from_folder = await loads_right(f"{scaled}folder/", models, "llama-mix")
 
     ids, settings = [5, 9, 200, 31], {"rank": 2, "context": 16, "targets": ["q_proj", "ffn_down"]}
     run = await tablm.finetune(from_folder, ["the cat sat"], learning_rate=0.01, **settings)

@@ -116,10 +116,10 @@ def test_gemma_configs_in_the_spelling_of_earlier_transformers():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"model_type": "mamba"}, "'mamba'.*gemma3"),
+        ({"model_type": "mamba"}, "'mamba'.*gemma3.*Adding a family"),
         ({"hidden_act": "relu"}, "activation 'relu'"),
         ({"use_sliding_window": True}, "sliding window"),
-        ({"rope_parameters": {"rope_type": "yarn", "factor": 4}}, "yarn"),
+        ({"rope_parameters": {"rope_type": "dynamic", "factor": 4}}, "dynamic"),
         ({"hidden_size": None}, "hidden_size is missing"),
     ],
 )

@@ -46,7 +46,10 @@ class Hyperparameters:
 
     def count(self, key: str, default: int | None = None) -> int:
         """A whole number above zero, or zero where that is the default."""
-        return self._whole(key, self.get(key, default), 0 if default == 0 else 1)
+        value = self.get(key, default)
+        if isinstance(value, list) and len(value) > 1 and value.count(value[0]) == len(value):
+            value = value[0]  # some converters repeat it for each layer
+        return self._whole(key, value, 0 if default == 0 else 1)
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self.get(key, default)
@@ -55,7 +58,9 @@ class Hyperparameters:
             raise self.refusal(key, value)
         return float(value)
 
-    def per_layer(self, key: str, default: int | None = None, least: int = 1) -> list[int]:
+    def per_layer(
+        self, key: str, default: int | list[int] | None = None, least: int = 1
+    ) -> list[int]:
         """One whole number for each layer, which the file may give just once."""
         value = self.get(key, default)
         values = value if isinstance(value, list) else [value] * self.layers
@@ -119,7 +124,8 @@ class Hyperparameters:
         return FormatError(f"{self.name} is damaged: {self.architecture}.{key} {found}.")
 
     def _whole(self, key: str, value: object, least: int) -> int:
-        most = LARGEST_HEAD if key.startswith(("attention.key_length", "rope.")) else LARGEST_COUNT
+        is_size = key.startswith(("attention.key_length", "rope.dimension"))
+        most = LARGEST_HEAD if is_size else LARGEST_COUNT
         if not isinstance(value, int) or not least <= value <= most:
             raise self.refusal(key, value)
         return int(value)

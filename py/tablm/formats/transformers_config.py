@@ -1,7 +1,7 @@
 """The config.json of transformers, read with a check on every value."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tablm.errors import FormatError, UnsupportedError
@@ -9,7 +9,7 @@ from tablm.formats.hyperparameters import LARGEST_COUNT, MOST_LAYERS
 
 NEVER_TURNS = 1e30  # as a divisor of a RoPE frequency
 
-# Settings that would change the output, and that tablm does not follow.
+# Settings that would change the output, and that most families do not follow.
 _REFUSED = {
     "quantization_config": "holds weights that are quantized in another way than GGUF's",
     "quantization": "holds weights that are quantized for MLX",
@@ -26,6 +26,7 @@ class TransformersConfig:
     def __init__(self, values: Any, name: str) -> None:
         if not isinstance(values, Mapping):
             raise FormatError(f"{name} is damaged: {values!r:.60} stands where settings should.")
+        self.nulls = {key for key, value in values.items() if value is None}
         self.values, self.name = {k: v for k, v in values.items() if v is not None}, name
 
     def count(self, key: str, default: int | None = None, most: int = LARGEST_COUNT) -> int:
@@ -42,6 +43,10 @@ class TransformersConfig:
 
     def part(self, key: str) -> "TransformersConfig":
         return TransformersConfig(self.values.get(key, {}), self.name)
+
+    def with_defaults(self, **usual: object) -> "TransformersConfig":
+        """For the keys that the file leaves out. One that it sets to null has none."""
+        return TransformersConfig(usual | dict.fromkeys(self.nulls) | self.values, self.name)
 
     def refusal(self, key: str) -> FormatError:
         found = f"cannot be {self.values[key]!r:.80}" if key in self.values else "is missing"
@@ -83,14 +88,19 @@ def of_text_model(document: Mapping[str, Any], name: str) -> TransformersConfig:
     """A model that also sees or hears keeps these settings in a part of their own."""
     outer = TransformersConfig(document, name)
     own = {key: value for key, value in outer.values.items() if key == "tie_word_embeddings"}
-    return TransformersConfig(outer.values | outer.part("text_config").values | own, name)
+    text = outer.part("text_config")
+    nulls = dict.fromkeys(outer.nulls | text.nulls)  # which some keys tell from their default
+    return TransformersConfig(nulls | outer.values | text.values | own, name)
 
 
 def refuse_what_would_be_ignored(
-    config: TransformersConfig, activation: str | None, bidirectional: bool = False
+    config: TransformersConfig,
+    activation: str | None,
+    bidirectional: bool = False,
+    followed: Collection[str] = (),
 ) -> None:
     values = config.values
-    causes = [cause for key, cause in _REFUSED.items() if values.get(key)]
+    causes = [cause for key, cause in _REFUSED.items() if values.get(key) and key not in followed]
     if not bidirectional and (
         values.get("use_bidirectional_attention") in (True, "all")
         or values.get("is_causal") is False
@@ -106,9 +116,13 @@ def refuse_what_would_be_ignored(
         )
 
 
+def rope_type(rope: TransformersConfig) -> object:
+    return rope.values.get("rope_type", rope.values.get("type", "default"))
+
+
 def rope_divisors(rope: TransformersConfig, size: int, base: float) -> list[float]:
     """What each of the size / 2 frequencies is divided by, as in a GGUF's rope_freqs."""
-    kind, pairs = rope.values.get("rope_type", rope.values.get("type", "default")), size // 2
+    kind, pairs = rope_type(rope), size // 2
     if kind == "default":
         return [1.0] * pairs
     if kind == "linear":

@@ -34,11 +34,11 @@ async def read_gguf(files: ModelFiles) -> Contents:
     for name in "token_types.weight", "cls.output.weight":  # llama.cpp makes a vector of one row
         if (info := header.tensors.get(name)) and len(info.shape) == 1:
             header.tensors[name] = replace(info, shape=(1, *info.shape))
-    rope_freqs = None
-    if info := header.tensors.get("rope_freqs.weight"):
-        if info.type != "F32" or info.nbytes > 1 << 16:
-            raise FormatError(f"In {file.name}, rope_freqs.weight is not a short F32 vector.")
-        rope_freqs = np.frombuffer(await file.read(info.offset, info.nbytes), "<f4").tolist()
+    rope_freqs = await _short_vector(header, file, "rope_freqs.weight")
+    for kind in "short", "long":  # LongRoPE's divisors, which a folder has among its settings
+        if factors := await _short_vector(header, file, f"rope_factors_{kind}.weight"):
+            architecture = header.metadata.get("general.architecture")
+            header.metadata[f"{architecture}.rope.scaling.{kind}_factor"] = factors
     network = models.from_gguf(settings := Hyperparameters(header, file.name, rope_freqs))
     if network.may_pool or settings.get("pooling_type"):
         from tablm.loading.recipes import read_gguf_recipe
@@ -63,6 +63,14 @@ async def read_gguf(files: ModelFiles) -> Contents:
         template,
         metadata=abridged(header.metadata),
     )
+
+
+async def _short_vector(header: Header, file: Source, name: str) -> list[float] | None:
+    if not (info := header.tensors.get(name)):
+        return None
+    if info.type != "F32" or info.nbytes > 1 << 16:
+        raise FormatError(f"In {file.name}, {name} is not a short F32 vector.")
+    return list(map(float, np.frombuffer(await file.read(info.offset, info.nbytes), "<f4")))
 
 
 async def _read_parts(files: ModelFiles) -> tuple[Header, Source]:

@@ -7,7 +7,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tablm import gpu
+from tablm import gpu, models
 from tablm.arguments import check_callback, check_choice, flag, optional_flag
 from tablm.engine.engine import KV_TYPES
 from tablm.errors import ChangedFileError, FormatError, UsageError, check_range
@@ -155,6 +155,8 @@ def _placement(files: ModelFiles, contents: Contents, options: _Options) -> Plac
     usual = min(recipe_of(network).longest or network.trained_context, network.trained_context)
     context = usual if options.context is None else options.context
     check_range("context", context, 2, network.trained_context, whole=True)
+    if family := models.published(network):
+        family.use_context(int(context))
     wanted = options.quantize or files.quantize
     kind = _quantization(wanted) if wanted else None
     if kind and gpu.layout(stored := _main_type(contents)).quantized:

@@ -16,6 +16,8 @@ from tablm.formats import transformers_config
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.models.transformer import Transformer
 
+HOW_TO_ADD = 'Another takes one file in tablm/models/: see "Adding a family" in docs/models.md.'
+
 Builder = TypeVar("Builder", bound=Callable[[nn.Shape], nn.Network])
 
 _users_own: dict[str, Callable[[nn.Shape], nn.Network]] = {}
@@ -70,7 +72,7 @@ def from_gguf(file: Hyperparameters) -> Transformer:
     if not (family := families().get(file.architecture)):
         raise UnsupportedError(
             f"{file.name} has the architecture {file.architecture!r}. "
-            f"tablm runs {', '.join(families())}."
+            f"tablm runs {', '.join(families())}. {HOW_TO_ADD}"
         )
     return family.from_gguf(file)
 
@@ -92,11 +94,12 @@ def translate(document: Mapping[str, Any], name: str) -> Translation:
     kind = str(document.get("model_type", "none"))
     if kind.removesuffix("_text") not in by_type:
         raise UnsupportedError(
-            f"{name} has the model_type {kind!r:.60}. tablm runs {', '.join(sorted(by_type))}."
+            f"{name} has the model_type {kind!r:.60}. tablm runs {', '.join(sorted(by_type))}. "
+            f"{HOW_TO_ADD}"
         )
     ours, family = by_type[kind.removesuffix("_text")]
     transformers_config.refuse_what_would_be_ignored(
-        config, family.activation, family.recipe.bidirectional
+        config, family.activation, family.recipe.bidirectional, family.follows
     )
     settings, rope_freqs = family.restate(config)
     metadata = {"general.architecture": ours} | {f"{ours}.{k}": v for k, v in settings.items()}

@@ -1,4 +1,8 @@
-"""Gemma 4 E2B and E4B: sliding and full attention, shared keys, and an embedding for each layer."""
+"""Gemma 4: sliding and full attention.
+
+E2B and E4B share keys between layers, and have an embedding for each layer. The larger ones have
+neither, and their full layers make keys and values with one matrix.
+"""
 
 import re
 from dataclasses import dataclass
@@ -22,6 +26,7 @@ class Layer:
     head_size: int
     rotation: ops.Rotation
     ffn_width: int
+    keys_are_values: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,15 +43,18 @@ class Attention(nn.Part):
         if layer.kv_source == layer.index:
             self.attn_k = nn.Linear(config.width, layer.kv_heads * size)
             self.attn_k_norm = nn.RMSNorm(size, config.eps)
-            self.attn_v = nn.Linear(config.width, layer.kv_heads * size)
+            self.attn_v = (
+                None if layer.keys_are_values else nn.Linear(config.width, layer.kv_heads * size)
+            )
         self.attn_output = nn.Linear(config.heads * size, config.width)
 
     def __call__(self, x: Tensor, batch: nn.Batch) -> Tensor:
         layer, size = self.layer, self.layer.head_size
         q = ops.rope(self.attn_q_norm(self.attn_q(x).heads(size)), batch.positions, layer.rotation)
         if layer.kv_source == layer.index:
-            k = self.attn_k_norm(self.attn_k(x).heads(size))
-            v = ops.rms_norm(self.attn_v(x).heads(size), None, self.eps)  # it has no weight
+            k = self.attn_k_norm(raw := self.attn_k(x).heads(size))
+            v = self.attn_v(x).heads(size) if self.attn_v else raw
+            v = ops.rms_norm(v, None, self.eps)  # it has no weight
             batch.store(layer.index, ops.rope(k, batch.positions, layer.rotation), v, layer.window)
         # No 1 / sqrt(size): the norms of q and k already set the size of the scores.
         return self.attn_output(batch.attend(layer.index, q, scale=1.0, source=layer.kv_source))
@@ -61,16 +69,21 @@ class Block(nn.Module):
         self.ffn_norm = nn.RMSNorm(width, eps)
         self.mlp = nn.GatedMLP(width, layer.ffn_width, ops.gelu)
         self.post_ffw_norm = nn.RMSNorm(width, eps)
-        self.inp_gate = nn.Linear(width, config.per_layer_width)
-        self.proj = nn.Linear(config.per_layer_width, width)
-        self.post_norm = nn.RMSNorm(width, eps)
+        if config.per_layer_width:
+            self.inp_gate = nn.Linear(width, config.per_layer_width)
+            self.proj = nn.Linear(config.per_layer_width, width)
+            self.post_norm = nn.RMSNorm(width, eps)
         self.layer_output_scale = nn.Scale()
 
-    def __call__(self, x: Tensor, own_input: Tensor, batch: nn.Batch) -> Tensor:
+    def __call__(self, x: Tensor, batch: nn.Batch, own_input: Tensor | None = None) -> Tensor:
         x = nn.point("mid", x + self.post_attention_norm(self.attention(self.attn_norm(x), batch)))
-        x = x + self.post_ffw_norm(self.mlp(self.ffn_norm(x)))
-        x = x + self.post_norm(self.proj(ops.gelu(self.inp_gate(x)) * own_input))
+        x = x + self.post_ffw_norm(self.feed_forward(x))
+        if own_input:
+            x = x + self.post_norm(self.proj(ops.gelu(self.inp_gate(x)) * own_input))
         return self.layer_output_scale(x)
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        return self.mlp(self.ffn_norm(x))
 
 
 class PerLayerInputs(nn.Part):
@@ -91,7 +104,7 @@ class PerLayerInputs(nn.Part):
 
 class Gemma4(gemma3.Gemma):
     model_type = "gemma4"
-    disk_table = "per_layer_token_embd.weight"
+    follows: ClassVar[tuple[str, ...]] = ("attention_k_eq_v",)
     visible_tokens = ("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>')
     names: ClassVar = {
         **gemma3.Gemma.names,
@@ -103,27 +116,30 @@ class Gemma4(gemma3.Gemma):
         ".post_per_layer_input_norm": ".post_norm",
         ".layer_scalar": ".layer_output_scale.weight",
     }
-    per_layer_inputs: PerLayerInputs
+    per_layer_inputs: PerLayerInputs | None = None
 
     def __init__(self, config: Config) -> None:
         blocks = [Block(config, layer) for layer in config.layers]
-        super().__init__(config, blocks, per_layer_inputs=PerLayerInputs(config))
+        parts = {"per_layer_inputs": PerLayerInputs(config)} if config.per_layer_width else {}
+        super().__init__(config, blocks, **parts)
+        self.disk_table = "per_layer_token_embd.weight" if parts else None
 
     def body(self, x: Tensor, batch: nn.Batch) -> Tensor:
+        if not self.per_layer_inputs:
+            return super().body(x, batch)
         x = nn.expose("embed", x)
         own_inputs = self.per_layer_inputs(batch.tokens, x)
         for layer, block in enumerate(self.blk):
-            x = nn.expose(f"layer.{layer}", block(x, own_inputs[layer], batch))
+            x = nn.expose(f"layer.{layer}", block(x, batch, own_inputs[layer]))
         return nn.expose("final", self.output_norm(x))
 
     @classmethod
     def from_gguf(cls, file: Hyperparameters) -> Self:
-        per_layer_width = file.count("embedding_length_per_layer_input", 0)
-        if file.count("expert_count", 0) or not per_layer_width:
-            raise UnsupportedError(f"{file.name} is a larger Gemma 4. tablm runs E2B and E4B.")
+        if file.count("expert_count", 0):
+            raise UnsupportedError(f"{file.name} is a mixture of experts, which tablm cannot run.")
         config = Config(
             **read_basics(file),
-            per_layer_width=per_layer_width,
+            per_layer_width=file.count("embedding_length_per_layer_input", 0),
             layers=_layers(file),
             logit_cap=file.number("final_logit_softcapping", 0.0),
         )
@@ -137,7 +153,9 @@ class Gemma4(gemma3.Gemma):
         size = full.count("head_dim", config.count("global_head_dim", 512))
         settings, divisors = gemma3.restate(config, size, window=512)
         kv_heads, ffn = settings["attention.head_count_kv"], settings["feed_forward_length"]
-        full_kv_heads = full.count("num_key_value_heads", kv_heads)
+        k_eq_v = bool(config.values.get("attention_k_eq_v"))
+        fewer = config.count("num_global_key_value_heads", kv_heads) if k_eq_v else kv_heads
+        full_kv_heads = full.count("num_key_value_heads", fewer)
         shared = config.count("num_kv_shared_layers", 0, config.layers)
         shared_ffn = 2 * ffn if config.values.get("use_double_wide_mlp") else ffn
         sliding = settings["attention.sliding_window_pattern"]
@@ -151,6 +169,7 @@ class Gemma4(gemma3.Gemma):
             ],
             "attention.key_length_swa": config.count("head_dim", 256),
             "attention.shared_kv_layers": shared,
+            "attention.k_eq_v": k_eq_v,
         }, divisors
 
     def ignores(self, name: str) -> bool:
@@ -163,6 +182,17 @@ class Gemma4(gemma3.Gemma):
         return True
 
 
+class Unified(Gemma4):
+    """The folder of the 12B."""
+
+    model_type = "gemma4_unified"
+
+    @classmethod
+    def restate(cls, config: TransformersConfig) -> Settings:
+        usual = {"sliding_window": 1024, "max_position_embeddings": 262144}
+        return super().restate(config.with_defaults(hidden_size_per_layer_input=0, **usual))
+
+
 def _layers(file: Hyperparameters) -> list[Layer]:
     sliding = file.per_layer("attention.sliding_window_pattern", least=0)
     kv_heads = file.per_layer("attention.head_count_kv")
@@ -173,6 +203,9 @@ def _layers(file: Hyperparameters) -> list[Layer]:
     # Full layers turn only their first pairs: the file divides the other frequencies by 1e30.
     base, turned = file.number("rope.freq_base"), file.count("rope.dimension_count", far_size)
     far = ops.Rotation(turned, base, False, file.rope_divisors(turned))
+    # A GGUF says so only by having no attn_v in any full layer.
+    values = (f"blk.{at}.attn_v.weight" for at, slides in enumerate(sliding) if not slides)
+    k_eq_v = bool(file.get("attention.k_eq_v", file.tensors.keys().isdisjoint(values)))
 
     layers, latest = [], {}  # the last layer of each kind that makes its own keys and values
     for index, slides in enumerate(sliding):
@@ -182,7 +215,6 @@ def _layers(file: Hyperparameters) -> list[Layer]:
             raise file.refusal("attention.shared_kv_layers", shared)
         window = file.count("attention.sliding_window") if slides else None
         size, rotation = (near_size, near) if slides else (far_size, far)
-        layers.append(
-            Layer(index, latest[slides], window, kv_heads[index], size, rotation, ffn_widths[index])
-        )
+        sizes = kv_heads[index], size, rotation, ffn_widths[index]
+        layers.append(Layer(index, latest[slides], window, *sizes, k_eq_v and not slides))
     return layers

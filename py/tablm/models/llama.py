@@ -1,4 +1,4 @@
-"""Llama 2 and 3, and the models of their shape, such as SmolLM2."""
+"""Llama 2 and 3, and the models of their shape, such as SmolLM2 and Mistral."""
 
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -6,8 +6,9 @@ from typing import Self
 
 from tablm import nn, ops
 from tablm.errors import UnsupportedError
+from tablm.formats import yarn
 from tablm.formats.hyperparameters import LARGEST_HEAD, Hyperparameters
-from tablm.formats.transformers_config import TransformersConfig, rope_divisors
+from tablm.formats.transformers_config import TransformersConfig, rope_divisors, rope_type
 from tablm.models import transformer
 from tablm.models.transformer import Settings, Transformer, read_basics, read_rotation
 from tablm.ops import Tensor
@@ -20,6 +21,7 @@ class Config(transformer.Config):
     kv_heads: int
     head_size: int
     rotation: ops.Rotation
+    window: int | None = None
 
 
 class Attention(nn.Part):
@@ -34,7 +36,7 @@ class Attention(nn.Part):
         size, rotation = self.config.head_size, self.config.rotation
         q = ops.rope(self.attn_q(x).heads(size), batch.positions, rotation)
         k = ops.rope(self.attn_k(x).heads(size), batch.positions, rotation)
-        batch.store(self.layer, k, self.attn_v(x).heads(size))
+        batch.store(self.layer, k, self.attn_v(x).heads(size), self.config.window)
         return self.attn_output(batch.attend(self.layer, q, self.scale))
 
 
@@ -64,23 +66,40 @@ class Llama(Transformer):
     def from_gguf(cls, file: Hyperparameters) -> Self:
         if file.count("expert_count", 0):
             raise UnsupportedError(f"{file.name} is a mixture of experts, which tablm cannot run.")
+        return cls(cls.read_config(file))
+
+    @classmethod
+    def read_config(cls, file: Hyperparameters) -> Config:
         basics = read_basics(file)
         size = file.count("attention.key_length", basics["width"] // basics["heads"] or None)
         interleaved = not file.get("rope.half_split") and cls.gguf_interleaves
-        config = Config(
+        return Config(
             **basics,
             layers=file.layers,
             ffn_width=file.count("feed_forward_length"),
             kv_heads=file.count("attention.head_count_kv", basics["heads"]),
             head_size=size,
             rotation=read_rotation(file, size, interleaved=interleaved),
+            window=file.count("attention.window", 0) or None,  # only folders state it
         )
-        return cls(config)
 
     @classmethod
     def restate(cls, config: TransformersConfig) -> Settings:
         settings, divisors = restate(config)
         return settings | {"rope.half_split": True}, divisors
+
+
+class Mistral(Llama):
+    """Its GGUFs say llama, and leave out the window of the first Mistral 7B."""
+
+    model_type = "mistral"
+
+    @classmethod
+    def restate(cls, config: TransformersConfig) -> Settings:
+        config = config.with_defaults(num_key_value_heads=8, sliding_window=4096)
+        config.require("layer_types", None)
+        settings, divisors = super().restate(config)
+        return settings | {"attention.window": config.count("sliding_window", 0)}, divisors
 
 
 def restate(
@@ -104,6 +123,8 @@ def restate(
         "rope.freq_base": base,
         "rope.dimension_count": turned,
     }
+    if rope_type(rope) == "yarn":
+        return settings | yarn.restate(rope), []
     return settings, rope_divisors(rope, turned, base)
 
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tablm import nn, ops
+from tablm.formats import yarn
 from tablm.formats.adapter_files import Merged, Order
 from tablm.formats.exports import TURNED, pairs_together
 from tablm.formats.gguf import TensorInfo
@@ -50,6 +51,8 @@ def read_rotation(file: Hyperparameters, head_size: int, *, interleaved: bool) -
     if turned > head_size:
         raise file.refusal("rope.dimension_count", turned)
     base = file.number("rope.freq_base", 1e4)
+    if file.get("rope.scaling.type") == "yarn":
+        return ops.Rotation(turned, base, interleaved, *yarn.read(file, turned, base))
     return ops.Rotation(turned, base, interleaved, file.rope_divisors(turned))
 
 
@@ -64,6 +67,7 @@ class Transformer(nn.Network, ABC):
     model_type: ClassVar[str]
     activation: ClassVar[str | None] = "silu"  # as config.json must name it, if it has no choice
     ties_head: ClassVar[bool] = False  # where config.json does not say
+    follows: ClassVar[tuple[str, ...]] = ()  # keys of config.json that other families refuse
     adds_bos: ClassVar[bool] = False  # whatever a folder's tokenizer says
     visible_tokens: ClassVar[tuple[str, ...]] = ()  # special in a folder, yet part of a reply
     gguf_interleaves: ClassVar[bool] = False  # whether GGUFs reorder any matrix: see `gguf_orders`
@@ -128,6 +132,9 @@ class Transformer(nn.Network, ABC):
     def sanitize(cls, name: str, info: TensorInfo) -> TensorInfo:
         """A folder's tensor as a GGUF would hold it under this name."""
         return info
+
+    def use_context(self, tokens: int) -> None:
+        """Is told, before its first pass, the most tokens that a sequence may have."""
 
     def ignores(self, name: str) -> bool:
         """Whether files may hold this tensor, though it is no weight and changes nothing."""

@@ -11,6 +11,7 @@ from tablm.nn.pages import key_values
 from tablm.nn.points import point
 from tablm.nn.state import Room, S
 from tablm.ops import Tensor, patterns
+from tablm.ops.attention import Scoring
 from tablm.ops.matvec import MATVEC_ROWS
 
 
@@ -51,19 +52,29 @@ class Batch:
         self.layers[layer] = replace(kv, apart=self.is_short)
         ops.append(self.layers[layer], k, v, self.positions)
 
-    def attend(self, layer: int, q: Tensor, scale: float, source: int | None = None) -> Tensor:
-        """Attention over what `layer` stored, or else what `source` did."""
+    def attend(
+        self,
+        layer: int,
+        q: Tensor,
+        scale: float,
+        source: int | None = None,
+        *,
+        cap: float = 0.0,
+        sinks: Tensor | None = None,
+    ) -> Tensor:
+        """`ops.attention` over what `layer` stored, or else what `source` did."""
         if (source := layer if source is None else source) not in self.layers:
             raise UsageError(f"Layer {source} has no keys to attend to. Call `store` first.")
         (trace := gpu.Trace.current()).layer = layer
         q, kv = point("q", q), self.layers[source]
         if trace.pattern_keys:
-            pattern = point(
-                "pattern", patterns.of(q, kv, self.positions, scale, trace.pattern_keys)
+            shares = patterns.of(
+                q, kv, self.positions, Scoring(scale, cap, sinks), trace.pattern_keys
             )
+            pattern = point("pattern", shares)
             if f"layer.{layer}.pattern" in trace.edits:
                 return point("heads", patterns.mix(pattern, kv, self.positions))
-        return point("heads", ops.attention(q, kv, self.positions, scale))
+        return point("heads", ops.attention(q, kv, self.positions, scale, cap=cap, sinks=sinks))
 
     def state(self, layer: int, kind: Callable[..., S], *arguments: Any) -> S:
         """What the layer keeps, which is made as kind(room, *arguments) at the first pass."""

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from tablm import gpu
 from tablm.errors import UnsupportedError, UsageError
 from tablm.gpu.view import ceil_div
+from tablm.ops.elementwise import sum_to
 from tablm.ops.launch import THREADS, on_software, one_thread_each, one_thread_manages, subgroup_for
 from tablm.ops.matvec import MATVEC_ROWS
 from tablm.ops.prompt_attention import choose_tiles
@@ -53,6 +54,23 @@ class KeyValues:
         """The most keys of the cache that one query sees."""
         slots = self.ring * (self.pages.width if self.pages else 1)
         return min(self.window or slots, slots)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How q·k becomes a softmax: see shaders/attention/scoring.wgsl."""
+
+    scale: float
+    cap: float = 0.0
+    sinks: Tensor | None = None
+
+    @property
+    def constants(self) -> dict[str, Hashable]:
+        return {"scale": float(self.scale), "cap": float(self.cap)}
+
+    @property
+    def reads(self) -> dict[str, Tensor]:
+        return {"sinks": self.sinks} if self.sinks else {}
 
 
 @dataclass(frozen=True)
@@ -139,8 +157,20 @@ def append(kv: KeyValues, k: Tensor, v: Tensor, positions: Tensor) -> None:
         )
 
 
-def attention(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tensor:
-    """softmax(scale · q·kᵀ) · v for q of [rows, heads, size]. Neighbouring heads share keys."""
+def attention(
+    q: Tensor,
+    kv: KeyValues,
+    positions: Tensor,
+    scale: float,
+    *,
+    cap: float = 0.0,
+    sinks: Tensor | None = None,
+) -> Tensor:
+    """softmax(scale · q·kᵀ) · v for q of [rows, heads, size]. Neighbouring heads share keys.
+
+    `cap` squeezes the scores as `softcap` does. `sinks` is one more score for each head, which
+    takes its share of the softmax and has no value.
+    """
     if len(q.shape) != 3 or q.shape[2:] != kv.keys.shape[2:] or kv.keys.shape != kv.values.shape:
         raise UsageError(
             f"Attention takes q, k and v in `heads` of one size, not {q}, {kv.keys}, {kv.values}."
@@ -149,31 +179,34 @@ def attention(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tens
     key_heads = kv.keys.shape[1]
     if size > LARGEST_HEAD or heads % key_heads:
         raise UnsupportedError(f"Attention of {q} over {kv.keys} is not supported.")
+    if sinks and sinks.shape != (heads,):
+        raise UsageError(f"Attention takes one sink for each of its {heads} heads, not {sinks}.")
+    scoring = Scoring(scale, cap, sinks)
     if kv.cached and one_thread_manages((kv.visible + 1) * (size // 2 + 3)):
-        return _plain(q, kv, positions, scale)
+        return _plain(q, kv, positions, scoring)
     if kv.cached and (rows == 1 or kv.apart) and (teams := choose_teams(q, kv)):
-        return _decode(q, kv, positions, scale, teams)
+        return _decode(q, kv, positions, scoring, teams)
     if kv.pages and rows > STEP_ROWS and (tiles := choose_tiles(q, kv.keys)):
         y = Tensor.empty(q.shape)
         gpu.dispatch(
             tiles,
             (heads, rows // 32, 1),
-            reads=tiles.operands(q=q, k=kv.keys, v=kv.values) | kv.reads(positions),
+            reads=tiles.operands(q=q, k=kv.keys, v=kv.values) | kv.reads(positions) | scoring.reads,
             writes={"y": y},
-            scale=float(scale),
+            **scoring.constants,
             **kv.constants,
         )
         return y
     walk = choose_walk(q, kv)
     y = activation((rows, heads * walk.splits, size))
     softmax = Tensor.empty((rows, heads * walk.splits, 4))
-    reads, constants = _reads(q, kv, positions), kv.constants | {"scale": float(scale)}
+    reads, constants = _reads(q, kv, positions), kv.constants | scoring.constants
     together = 1 if kv.apart else rows  # rows whose queries may share a workgroup
     groups = rows // together * ceil_div(together * heads // key_heads, 4 * walk.blocks)
     gpu.dispatch(
         "attention/forward",
         (key_heads, groups, walk.splits),
-        reads=reads,
+        reads=reads | scoring.reads,
         writes={"y": y, "softmax": softmax},
         apart=kv.apart,
         **constants,
@@ -182,9 +215,9 @@ def attention(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tens
     if kv.cached:
         return y if walk.splits == 1 else _merge(y, softmax, positions, kv, walk)
 
-    def backward(dy: Tensor) -> Sequence[Tensor | NoGradient]:
+    def backward(dy: Tensor) -> Sequence[Tensor | NoGradient | None]:
         if positions.rows > 2:
-            return 3 * [NoGradient("Attention has a backward pass only for causal sequences")]
+            return 4 * [NoGradient("Attention has a backward pass only for causal sequences")]
         terms = Tensor.empty((rows, heads, 4))
         gpu.dispatch(
             "attention/row_terms",
@@ -205,39 +238,51 @@ def attention(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tens
                 threads=_backward_threads(size),
                 **constants,
             )
-        return dq, dk, dv
+        return dq, dk, dv, _sinks_gradient(sinks, terms) if sinks else None
 
-    return remember(y, (q, kv.keys, kv.values), backward)
+    return remember(y, (q, kv.keys, kv.values, sinks), backward)
+
+
+def _sinks_gradient(sinks: Tensor, terms: Tensor) -> Tensor:
+    each = Tensor.empty(terms.shape[:2])
+    gpu.dispatch(
+        "attention/sink_terms",
+        one_thread_each(each.quads, each.rows),
+        reads={"sinks": sinks, "terms": terms},
+        writes={"y": each},
+        threads=THREADS,
+    )
+    return sum_to(sinks, each)
 
 
 def _reads(q: Tensor, kv: KeyValues, positions: Tensor) -> dict[str, Tensor]:
     return {"q": q, "k": kv.keys, "v": kv.values, **kv.reads(positions)}
 
 
-def _plain(q: Tensor, kv: KeyValues, positions: Tensor, scale: float) -> Tensor:
+def _plain(q: Tensor, kv: KeyValues, positions: Tensor, scoring: Scoring) -> Tensor:
     rows, heads, _ = q.shape
     y = Tensor.empty(q.shape)
     gpu.dispatch(
         "attention/plain",
         (ceil_div(heads, 4), rows, 1),
-        reads=_reads(q, kv, positions),
+        reads=_reads(q, kv, positions) | scoring.reads,
         writes={"y": y},
-        scale=float(scale),
+        **scoring.constants,
         **kv.constants,
         threads=4,
     )
     return y
 
 
-def _decode(q: Tensor, kv: KeyValues, positions: Tensor, scale: float, plan: Teams) -> Tensor:
+def _decode(q: Tensor, kv: KeyValues, positions: Tensor, scoring: Scoring, plan: Teams) -> Tensor:
     rows, heads, size = q.shape
     y, softmax = (Tensor.empty((rows, heads * plan.splits, width)) for width in (size, 4))
     gpu.dispatch(
         "attention/decode",
         (heads // plan.heads, rows, plan.splits),
-        reads=_reads(q, kv, positions),
+        reads=_reads(q, kv, positions) | scoring.reads,
         writes={"y": y, "softmax": softmax},
-        scale=float(scale),
+        **scoring.constants,
         **kv.constants,
         subgroup=subgroup_for(plan.lanes * plan.teams * plan.heads),
         **asdict(plan),

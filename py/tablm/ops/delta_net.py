@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 from tablm import gpu
 from tablm.errors import UnsupportedError
 from tablm.gpu.view import ceil_div
+from tablm.ops.elementwise import silu
 from tablm.ops.launch import THREADS, on_software
 from tablm.ops.tensor import Tensor
 
@@ -119,14 +120,22 @@ def convolve(x: Tensor, taps: Tensor, state: DeltaState | DeltaSequences) -> Ten
     if isinstance(state, DeltaSequences):
         from tablm.ops import delta_packed  # late, as only training needs it
 
-        return delta_packed.convolve(x, taps, state)
+        return silu(delta_packed.convolve(x, taps, state.positions))
     steps = choose_plan(1 if state.apart else x.rows, state.heads).convolved
-    y, spans = Tensor.empty(x.shape), min(state.route.rows, x.rows)
+    return convolve_after(state.history, state.route, x, taps, steps, with_silu=True)
+
+
+def convolve_after(
+    history: Tensor, route: Tensor, x: Tensor, taps: Tensor, steps: int, *, with_silu: bool = False
+) -> Tensor:
+    """With up to `TAPS` taps, going on from the inputs in `history`. A thread takes `steps` rows."""
+    y, spans = Tensor.empty(x.shape), min(route.rows, x.rows)
     gpu.dispatch(
         "delta_net/convolve",
         (ceil_div(x.quads, THREADS), ceil_div(x.rows, steps), 1),
-        reads={"x": x, "taps": taps, "route": state.route},
-        writes={"y": y, "history": state.history},
+        reads={"x": x, "taps": taps, "route": route},
+        writes={"y": y, "history": history},
+        silu=with_silu,
         steps=steps,
         spans=spans,
         no_slot=NO_SLOT,

@@ -6,7 +6,6 @@ from dataclasses import asdict
 from tablm import gpu
 from tablm.gpu.view import ceil_div, round_up
 from tablm.ops.delta_net import DeltaHeads, DeltaSequences
-from tablm.ops.elementwise import silu
 from tablm.ops.launch import THREADS, on_software, one_thread_each
 from tablm.ops.norm import rms_norm
 from tablm.ops.tape import NoGradient, like, remember
@@ -16,13 +15,13 @@ TILE = 64  # rows. Sequences that start in different tiles are walked at the sam
 FROZEN = NoGradient("DeltaNet gives no gradient to its taps, its rates and alpha's bias")
 
 
-def convolve(x: Tensor, taps: Tensor, sequences: DeltaSequences) -> Tensor:
+def convolve(x: Tensor, taps: Tensor, positions: Tensor) -> Tensor:
     def mix(x: Tensor, backwards: bool) -> Tensor:
-        y, reads = like(x), {"x": x, "taps": taps, "positions": sequences.positions}
+        y, reads = like(x), {"x": x, "taps": taps, "positions": positions}
         _each_quad("convolve", y, reads, {"y": y}, backwards=backwards)
         return y
 
-    return silu(remember(mix(x, False), (x, taps), lambda dy: (mix(dy, True), FROZEN)))
+    return remember(mix(x, False), (x, taps), lambda dy: (mix(dy, True), FROZEN))
 
 
 def delta_rule(

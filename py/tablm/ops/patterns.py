@@ -1,26 +1,29 @@
 """Attention in two plain halves, with its pattern between them for users to see and change."""
 
 from tablm import gpu
-from tablm.ops.attention import KeyValues
+from tablm.ops.attention import KeyValues, Scoring
 from tablm.ops.launch import THREADS, one_thread_each
 from tablm.ops.rows import softmax
 from tablm.ops.tensor import Tensor
 
 
-def of(q: Tensor, kv: KeyValues, positions: Tensor, scale: float, keys: int) -> Tensor:
+def of(q: Tensor, kv: KeyValues, positions: Tensor, scoring: Scoring, keys: int) -> Tensor:
     """[rows, heads, keys]: how much each query takes from each of its sequence's first slots."""
-    scores = Tensor.empty((*q.shape[:2], keys))
+    room = keys + 4 if scoring.sinks else keys
+    scores = Tensor.empty((*q.shape[:2], room))
     gpu.dispatch(
         "attention/scores",
         one_thread_each(scores.quads, q.rows),
-        reads={"q": q, "k": kv.keys, **kv.reads(positions)},
+        reads={"q": q, "k": kv.keys, **kv.reads(positions), **scoring.reads},
         writes={"y": scores},
-        scale=float(scale),
-        keys=keys,
+        **scoring.constants,
+        keys=room,
         threads=THREADS,
         **kv.constants,
     )
-    return softmax(scores)
+    if not scoring.sinks:
+        return softmax(scores)
+    return softmax(scores).reshape(-1, room).columns(0, keys).reshape(*q.shape[:2], keys)
 
 
 def mix(pattern: Tensor, kv: KeyValues, positions: Tensor) -> Tensor:

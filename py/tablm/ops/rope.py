@@ -17,12 +17,18 @@ from tablm.ops.tensor import Tensor
 
 @dataclass(frozen=True)
 class Rotation:
-    """Pair i of a head's first `size` numbers turns by base^(-2i / size) / divisors[i] a step."""
+    """Pair i of a head's first `size` numbers turns by base^(-2i / size) / divisors[i] a step.
+
+    It is also multiplied by gain · (1 + growth · ln(1 + position // period)).
+    """
 
     size: int
     base: float
     interleaved: bool  # pairs are (2i, 2i + 1), else (i, i + size / 2)
     divisors: Sequence[float] | float = 1.0
+    gain: float = 1.0
+    growth: float = 0.0
+    period: int = 1
 
     @functools.cached_property
     def turns(self) -> Tensor:
@@ -40,6 +46,7 @@ class Turn(gpu.Shader):
     head_size: int
     interleaved: bool
     backwards: bool
+    gain: tuple[float, float, int]  # with its growth and period
 
 
 def rope(x: Tensor, positions: Tensor, rotation: Rotation) -> Tensor:
@@ -54,8 +61,9 @@ def rope(x: Tensor, positions: Tensor, rotation: Rotation) -> Tensor:
 
 
 def _rotate(x: Tensor, positions: Tensor, rotation: Rotation, y: Tensor, backwards: bool) -> Tensor:
+    gain = float(rotation.gain), float(rotation.growth), rotation.period
     gpu.dispatch(
-        Turn(y.shape[-1], rotation.interleaved, backwards),
+        Turn(y.shape[-1], rotation.interleaved, backwards, gain),
         one_thread_each(x.quads, x.rows),
         reads={"x": x, "positions": positions, "turns": rotation.turns},
         writes={"y": y},

@@ -11,10 +11,10 @@ from tablm.training.settings import Settings
 ATTENTION = ("attn_q", "attn_k", "attn_v", "attn_output")
 MLP = ("ffn_gate", "ffn_up", "ffn_down")
 DELTA_NET = ("attn_qkv", "attn_gate", "ssm_out", "ssm_beta", "ssm_alpha")
-MATRICES = ATTENTION + MLP + DELTA_NET
+MATRICES = ATTENTION + MLP + DELTA_NET + ("in_proj",)  # the last is of LFM2's convolution
 _IN_TRANSFORMERS = (
     *("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"),
-    *("in_proj_qkv", "in_proj_z", "out_proj", "in_proj_b", "in_proj_a"),
+    *("in_proj_qkv", "in_proj_z", "out_proj", "in_proj_b", "in_proj_a", "in_proj"),
 )
 TARGETS = {
     "all": ATTENTION + MLP,
@@ -22,12 +22,18 @@ TARGETS = {
     "mlp": MLP,
     **{name: (name,) for name in MATRICES},
     **{theirs: (ours,) for theirs, ours in zip(_IN_TRANSFORMERS, MATRICES, strict=True)},
+    **{"qkv_proj": ATTENTION[:3], "gate_up_proj": MLP[:2]},  # Phi's
+    **{"w1": MLP[:1], "w3": MLP[1:2], "w2": MLP[2:]},  # LFM2's
 }
 
 
 def adapted_layers(names: Collection[str], targets: tuple[str, ...]) -> list[str]:
     kinds = {name: name.rpartition(".")[2] for name in names}
     chosen = {*targets} | _implied({*targets})
+    if "ssm_out" in targets and "in_proj" in kinds.values():
+        chosen |= {"attn_output"}  # transformers calls both of LFM2's out_proj
+    if "ssm_out" in chosen:
+        chosen |= {"out_proj"}
     for merged, parts in _merged(has_delta_net="ssm_out" in kinds.values()).items():
         if chosen >= {*parts}:
             chosen.add(merged)
@@ -36,6 +42,8 @@ def adapted_layers(names: Collection[str], targets: tuple[str, ...]) -> list[str
                 f"This model has {', '.join(parts[:-1])} and {parts[-1]} in one matrix. "
                 "Target all of them, or none."
             )
+    if "ffn_gate" in chosen and "ffn_up" not in chosen and "ffn_gate" not in kinds.values():
+        raise UsageError("This model has no ffn_gate of its own. Target ffn_up, or all of the MLP.")
     if not (found := [name for name, kind in kinds.items() if kind in chosen]):
         raise UsageError(f"This model has no {' or '.join(targets)}. Choose other targets.")
     return found
@@ -43,14 +51,15 @@ def adapted_layers(names: Collection[str], targets: tuple[str, ...]) -> list[str
 
 def targets_of(names: Collection[str], architecture: str) -> list[str]:
     """Those that adapt these layers."""
-    merged, kinds = _merged(architecture != "gpt2"), {name.rpartition(".")[2] for name in names}
+    merged = _merged(architecture not in ("gpt2", "phi3")) | {"out_proj": ("ssm_out",)}
+    kinds = {name.rpartition(".")[2] for name in names}
     parts = {part for kind in kinds for part in merged.get(kind, (kind,))}
     return [kind for kind in MATRICES if kind in parts]
 
 
 def _implied(targets: set[str]) -> set[str]:
-    """All of attention also stands for DeltaNet's large matrices, which take its place."""
-    return {*DELTA_NET[:3]} if targets >= {*ATTENTION} else set()
+    """All of attention also stands for the large matrices of what takes its place."""
+    return {*DELTA_NET[:3], "in_proj"} if targets >= {*ATTENTION} else set()
 
 
 def _merged(has_delta_net: bool) -> dict[str, tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""IBM's Granite: Llama, with four multipliers."""
+"""A family that tablm lacks: Llama, with four multipliers."""
 
 from typing import Self
 
@@ -18,8 +18,8 @@ MULTIPLIERS = {
 }
 
 
-class Granite(llama.Llama):
-    model_type = "granite"
+class Scaled(llama.Llama):
+    model_type = "scaled"
     scales: dict[str, float]
 
     @classmethod
