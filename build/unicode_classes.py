@@ -11,7 +11,8 @@ TARGET = Path(__file__).resolve().parents[1] / "py/tablm/text/unicode_classes.py
 PREAMBLE = f'''"""Character classes of Unicode {VERSION}, written by build/unicode_classes.py.
 
 Each Python has its own Unicode version, and token ids must not depend on it. An entry is the class
-of a run of code points, then the first of them in hex: Letter, Mark, Number, White space or Other.
+of a run of code points, then the first of them in hex: Upper or title case, lower case, any other
+Letter, Mark, Number, Punctuation, Symbol, White space or Other.
 """
 '''
 
@@ -22,10 +23,11 @@ def main() -> None:
         sys.exit(f"unicodedata2 is {database.unidata_version}, not {VERSION}")
 
     def class_of(code: int) -> str:
-        major: str = database.category(chr(code))[0]
-        if major == "Z" or chr(code) in "\t\n\v\f\r\x85":
+        category: str = database.category(chr(code))
+        if category[0] == "Z" or chr(code) in "\t\n\v\f\r\x85":
             return "W"
-        return major if major in "LMN" else "O"
+        major = category[0] if category[0] in "LMNPS" else "O"
+        return {"Lu": "U", "Lt": "U", "Ll": "l"}.get(category, major)
 
     runs = itertools.groupby(range(sys.maxunicode + 1), class_of)
     entries = " ".join(f"{name}{next(codes):x}" for name, codes in runs)

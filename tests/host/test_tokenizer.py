@@ -140,11 +140,13 @@ def test_character_classes_agree_with_pythons():
     """On the characters of Unicode 14, or on those of 15.1 that are in a class."""
     text = "".join(map(chr, range(128, 0x32400)))
     newer = tuple(map(int, unicodedata.unidata_version.split("."))) > (15, 1, 0)
-    stand_ins = {"L": "x", "M": "\x80", "N": "0", "Z": "\t"}
+    stand_ins = {"Lu": "\x80", "Lt": "\x80", "Ll": "\x81", "L": "\x82", "M": "\x83"}
+    stand_ins |= {"P": "\x84", "S": "\x85", "N": "0", "Z": "\t"}
     for character, found in zip(text, outline(text), strict=True):
         category = "Zl" if character == "\x85" else unicodedata.category(character)
-        if category != "Cn" and not (newer and found == "#"):
-            assert found == stand_ins.get(category[0], "#"), hex(ord(character))
+        if category != "Cn" and not (newer and found == "\0"):
+            wanted = stand_ins.get(category) or stand_ins.get(category[0], "\0")
+            assert found == wanted, hex(ord(character))
 
 
 def test_bad_arguments():
@@ -168,7 +170,7 @@ def test_bad_arguments():
 @pytest.mark.parametrize(
     ("name", "changes", "error", "cause"),
     [
-        ("gpt-2", {"pre": "tekken"}, UnsupportedError, "pre-tokenizer 'tekken'"),
+        ("gpt-2", {"pre": "viking"}, UnsupportedError, "pre-tokenizer 'viking'"),
         ("gpt-2", {"pre": None}, UnsupportedError, "'default'.*Convert the model again"),
         ("gpt-2", {"model": "rwkv"}, UnsupportedError, "tokenizer 'rwkv'"),
         ("gpt-2", {"model": "llama"}, UnsupportedError, "no byte tokens"),

@@ -141,7 +141,7 @@ def changed(model=(), **changes):
         ({"normalizer": None, "pre_tokenizer": metaspace("first", split=True)}, "Metaspace"),
         ({"normalizer": None, "pre_tokenizer": byte_level("[a-z]+")}, r"\[a-z\]\+"),
         ({"post_processor": {"type": "Mirror"}}, "Mirror"),
-        ({"added_tokens": [added(4, "<mask>", True) | {"rstrip": True}]}, "rstrip.*<mask>"),
+        ({"added_tokens": [added(4, "<mask>", True) | {"single_word": True}]}, "word.*<mask>"),
     ],
 )
 def test_other_tokenizers_are_refused_by_name(changes, cause):

@@ -6,13 +6,16 @@ from re import _parser
 
 import pytest
 
-from tablm.text.words import PATTERNS, outline
+from tablm.text.pre_tokenizers import PATTERNS
+from tablm.text.words import compiled, outline
 from tests.oracles.tokenizer_files import tokenizer
 from tests.oracles.tokenizer_strings import strings
 
 # A text of a given length is its start, its middle over and over, and its end.
 SHAPES = [
     ("", "a", ""),
+    ("", "A", ""),
+    ("你", "A", "."),
     ("", "thequickbrownfox", ""),
     ("", "你好世界", ""),
     ("", "1234567", ""),
@@ -71,9 +74,9 @@ class Backtracker:
     def words(self, text):
         at = 0
         while at < len(text):
-            end = next(self._ends(self.tree, text, at))
-            yield text[at:end]
-            at = end
+            if end := next(self._ends(self.tree, text, at), None):
+                yield text[at:end]
+            at = end or at + 1
 
     def _ends(self, items, text, at):
         self.steps += 1
@@ -87,11 +90,20 @@ class Backtracker:
         if operation is _parser.BRANCH:
             for branch in value[1]:
                 yield from self._ends(list(branch), text, at)
-        elif operation is _parser.SUBPATTERN:  # only (?i:...)
+        elif operation is _parser.SUBPATTERN and value[1] & re.IGNORECASE:
             yield from (at + n for n in self._ends(list(value[3]), text[at : at + 3].lower(), 0))
+        elif operation is _parser.SUBPATTERN:
+            yield from self._ends(list(value[3]), text, at)
         elif operation is _parser.ASSERT_NOT:
-            if next(self._ends(list(value[1]), text, at), None) is None:
+            start = at if value[0] > 0 else at - 1
+            if start < 0 or next(self._ends(list(value[1]), text, start), None) is None:
                 yield at
+        elif operation is _parser.AT:  # only $
+            if text[at:] in ("", "\n"):
+                yield at
+        elif operation is _parser.MAX_REPEAT and value[:2] == (0, 1):
+            yield from self._ends(list(value[2]), text, at)
+            yield at
         elif operation is _parser.MAX_REPEAT:
             least, most, (item,) = value
             end = at
@@ -114,10 +126,10 @@ class Backtracker:
         return low <= ord(character) <= high
 
 
-def regex_steps(pattern):
+def regex_steps(pattern, view=outline):
     def count(text):
         backtracker = Backtracker(pattern)
-        assert list(backtracker.words(outline(text))) == re.findall(pattern, outline(text), re.A)
+        assert list(backtracker.words(view(text))) == re.findall(pattern, view(text), re.A)
         return backtracker.steps
 
     return count
@@ -126,10 +138,11 @@ def regex_steps(pattern):
 @pytest.mark.parametrize("name", PATTERNS)
 def test_backtracking_grows_linearly(name):
     for pattern in PATTERNS[name]:
+        steps = regex_steps(compiled(pattern).pattern, outline if pattern.isascii() else str)
         for text in strings(30):
-            regex_steps(pattern)(text)
+            steps(text)
         for shape in SHAPES:
-            assert growth(regex_steps(pattern), shape) < 5, shape
+            assert growth(steps, shape) < 5, shape
 
 
 def test_the_count_exposes_a_quadratic_pattern():

@@ -31,20 +31,24 @@ def digest(value, length=DIGEST_LENGTH):
 
 
 def _gguf_file(name, folder):
-    import gguf
-
     if name in downloads.VOCABULARIES:
         return downloads.vocabulary(name)
-    writer = gguf.GGUFWriter(folder / f"{name}.gguf", "llama")
-    for key, value in tokenizer_files.metadata(name).items():
+    return write_gguf(folder / f"{name}.gguf", tokenizer_files.metadata(name))
+
+
+def write_gguf(path, metadata):
+    import gguf
+
+    writer = gguf.GGUFWriter(path, "llama")
+    for key, value in metadata.items():
         if key.endswith("_id"):
             writer.add_uint32(key, value)
-        elif key.startswith("tokenizer."):
+        elif key.startswith(("tokenizer.", "general.name")):
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
-    return folder / f"{name}.gguf"
+    return path
 
 
 def _tokenizer_answers(llama):

@@ -81,7 +81,7 @@ def spell_bytes(data: bytes) -> str:
 class ByteLevelBpe(Bpe):
     """With `whole_words`, a word that is a token is taken without merging.
 
-    A vocabulary may lack some bytes. With `merge_across_gaps` their neighbours can merge.
+    A vocabulary may lack some bytes. Their neighbours can merge, but not `like_llama_cpp`.
     """
 
     def __init__(
@@ -92,12 +92,13 @@ class ByteLevelBpe(Bpe):
         *,
         whole_words: bool,
         nfc: bool = False,
-        merge_across_gaps: bool = False,
+        like_llama_cpp: bool,
     ) -> None:
         super().__init__(ids, rank)
         self._pre_tokenizer, self._whole_words, self._nfc = pre_tokenizer, whole_words, nfc
         self._alphabet: dict[int, int | None] = dict(_BYTE_TO_CHARACTER)
-        if merge_across_gaps:
+        self._like_llama_cpp = like_llama_cpp
+        if not like_llama_cpp:
             gaps = [b for b in range(256) if chr(_BYTE_TO_CHARACTER.get(b, b)) not in ids]
             self._alphabet.update(dict.fromkeys(gaps))
 
@@ -110,7 +111,7 @@ class ByteLevelBpe(Bpe):
     def _words(self, text: str, first: bool) -> list[str]:
         if self._nfc:
             text = unicodedata.normalize("NFC", text)
-        return split_words(text, self._pre_tokenizer)
+        return split_words(text, self._pre_tokenizer, like_llama_cpp=self._like_llama_cpp)
 
     def _encode_word(self, word: str) -> list[int]:
         spelled = word.encode().decode("latin-1").translate(self._alphabet)

@@ -1,25 +1,30 @@
 """Builds the tokenizer that a GGUF file describes, as llama.cpp would."""
 
 import functools
+import string
 from collections.abc import Mapping
 from typing import Any
 
 from tablm.errors import FormatError, UnsupportedError
 from tablm.text.bpe import ByteLevelBpe, SentencePieceBpe, rank_by_merges, rank_by_scores
+from tablm.text.pre_tokenizers import PATTERNS
 from tablm.text.segmenter import SPACE, Segmenter
 from tablm.text.tokenizer import Frame, Tokenizer
 from tablm.text.vocabulary import Kind, Vocabulary, end_tokens
-from tablm.text.words import PATTERNS
 
 _PREFIX = "tokenizer.ggml."
 _MODELS = ("bert", "gemma4", "gpt2", "llama", "t5")
 _ENCODERS = ("bert", "modern-bert")  # whose texts always stand between two tokens
-_PRE_TOKENIZER_ALIASES = {
-    "llama3": "llama-bpe",
-    "llama-v3": "llama-bpe",
+_LIKE_LLAMA3 = ("llama-bpe", "llama3", "llama-v3", "lfm2")
+_WITH_BOS = (*_LIKE_LLAMA3, "falcon3", "tekken", "pixtral")  # unless the file says otherwise
+_WHOLE_WORDS = (*_WITH_BOS, "minicpm5")
+_PRE_TOKENIZERS = {  # each name, and whose patterns it has
+    **{name: name for name in PATTERNS},
+    **dict.fromkeys((*_LIKE_LLAMA3, "smaug-bpe", "dbrx"), "llama-bpe"),
+    **dict.fromkeys(("modern-bert", "roberta-bpe"), "gpt-2"),
+    **dict.fromkeys(("refact", "starcoder"), "smollm"),
     "deepseek-r1-qwen": "qwen2",
-    "modern-bert": "gpt-2",
-    "roberta-bpe": "gpt-2",
+    "pixtral": "tekken",
 }
 # Where a file names none.
 _USUAL_IDS = {"llama": {"bos": 1, "eos": 2}, "bert": {"bos": 101, "seperator": 102, "unknown": 100}}
@@ -35,9 +40,6 @@ def tokenizer_from_gguf(metadata: Mapping[str, Any]) -> Tokenizer:
         )
     if model not in _MODELS:
         raise UnsupportedError(f"tablm lacks the tokenizer {model!r}. It has {', '.join(_MODELS)}.")
-    name = str(metadata.get("general.name")).lower()
-    if model == "llama" and ("phi-3" in name or "phi3" in name):
-        raise UnsupportedError("tablm lacks Phi-3's tokenizer, whose tokens swallow white space.")
 
     tokens = _array(keys, "tokens", str)
     kinds = _token_kinds(keys, len(tokens))
@@ -48,12 +50,15 @@ def tokenizer_from_gguf(metadata: Mapping[str, Any]) -> Tokenizer:
         kinds[tokens.index("</s>")] = Kind.NORMAL
     for id in stop_ids:
         kinds[id] = Kind.CONTROL
-    vocabulary = Vocabulary(tokens, kinds, precedence=lambda token: -len(token.encode()))
+    name = str(metadata.get("general.name")).lower()
+    is_phi3 = model == "llama" and ("phi-3" in name or "phi3" in name)  # no key says so
+    strips = _phi3_strips(tokens, kinds) if is_phi3 else None
+    vocabulary = Vocabulary(tokens, kinds, lambda token: -len(token.encode()), strips_after=strips)
 
     token_id = functools.partial(_token_id, keys)
     eos_id = token_id("eos")
     named_ends = [eos_id, *map(token_id, ("eot", "eom", "fim_pad", "fim_rep", "fim_sep"))]
-    usually_adds_bos = model == "llama" or (model == "gpt2" and _pre_tokenizer(keys) == "llama-bpe")
+    usually_adds_bos = model == "llama" or (model == "gpt2" and keys.get("pre") in _WITH_BOS)
     # Some Gemma 4 files wrongly say that they want no BOS, and so do some of BERT's kind.
     needs_bos = model == "gemma4" or metadata.get("general.architecture") in _ENCODERS
     return Tokenizer(
@@ -65,6 +70,11 @@ def tokenizer_from_gguf(metadata: Mapping[str, Any]) -> Tokenizer:
         stop_ids=stop_ids.union(id for id in named_ends if id is not None),
         frame=_frame(metadata, keys, vocabulary),
     )
+
+
+def _phi3_strips(tokens: list[str], kinds: list[int]) -> dict[int, str]:
+    special = (id for id, kind in enumerate(kinds) if kind in (Kind.CONTROL, Kind.USER_DEFINED))
+    return {id: string.whitespace for id in special if tokens[id] not in ("<s>", "<|endoftext|>")}
 
 
 def _token_id(keys: Mapping[str, Any], role: str) -> int | None:
@@ -128,20 +138,13 @@ def _bpe(keys: Mapping[str, Any], vocabulary: Vocabulary) -> Segmenter:
     rank = rank_by_merges(_array(keys, "merges", str))
     if keys["model"] == "gemma4":
         return SentencePieceBpe(ids, rank, "none", newline_runs=True)
-    pre_tokenizer = _pre_tokenizer(keys)
-    whole_words, nfc = pre_tokenizer == "llama-bpe", keys.get("pre") == "modern-bert"
-    return ByteLevelBpe(ids, rank, pre_tokenizer, whole_words=whole_words, nfc=nfc)
-
-
-def _pre_tokenizer(keys: Mapping[str, Any]) -> str:
     name = str(keys.get("pre", "default"))
-    name = _PRE_TOKENIZER_ALIASES.get(name, name)
-    if name not in PATTERNS:
+    if not (patterns := _PRE_TOKENIZERS.get(name)):
         advice = " Convert the model again with a recent llama.cpp." if name == "default" else ""
-        raise UnsupportedError(
-            f"tablm lacks the pre-tokenizer {name!r}. It has {', '.join(PATTERNS)}.{advice}"
-        )
-    return name
+        known = ", ".join(sorted(_PRE_TOKENIZERS))
+        raise UnsupportedError(f"tablm lacks the pre-tokenizer {name!r}. It has {known}.{advice}")
+    whole_words, nfc = name in _WHOLE_WORDS, name == "modern-bert"
+    return ByteLevelBpe(ids, rank, patterns, whole_words=whole_words, nfc=nfc, like_llama_cpp=True)
 
 
 def _token_kinds(keys: Mapping[str, Any], count: int) -> list[int]:

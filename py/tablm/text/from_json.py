@@ -13,6 +13,7 @@ from typing import Any
 
 from tablm.errors import Error, FormatError, UnsupportedError, UsageError
 from tablm.text.bpe import ByteLevelBpe, Prefix, SentencePieceBpe, rank_by_merges
+from tablm.text.pre_tokenizers import DIGIT, GPT2, PATTERNS, PUNCTUATION
 from tablm.text.segmenter import Segmenter
 from tablm.text.tokenizer import Frame, Tokenizer
 from tablm.text.vocabulary import WHITE_SPACE, Kind, Vocabulary, end_tokens
@@ -24,22 +25,10 @@ MOST_PADDING = 2048  # unused embeddings. With more, the tokenizer is likely ano
 # Older files do not name the type of their model.
 _KEYS_OF_MODELS = {"merges": "BPE", "max_input_chars_per_word": "WordPiece", "unk_id": "Unigram"}
 
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_LLAMA3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-_QWEN2 = _LLAMA3.replace("{1,3}", "")
-_QWEN35 = _QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
-
 # The known chains, in the terms of `_describe`.
-_BYTE_LEVEL_CHAINS: dict[tuple[str, ...], str] = {
-    (f"Split {_GPT2}",): "gpt-2",
-    ("Digits", f"Split {_GPT2}"): "smollm",
-    (f"Split {_LLAMA3}",): "llama-bpe",
-    (f"Split {_QWEN2}",): "qwen2",
-    (f"Split {_QWEN35}",): "qwen35",
-}
+_BYTE_LEVEL_CHAINS = {tuple(f"Split {p}" for p in chain): name for name, chain in PATTERNS.items()}
+# These match all of a text, so a step that keeps only their matches loses nothing.
+_GAPLESS = (*PATTERNS["llama-bpe"], *PATTERNS["gpt-4o"], *PATTERNS["tekken"])
 _SENTENCEPIECE_CHAINS: dict[tuple[str, ...], Prefix] = {
     ("Replace spaces",): "none",
     ("Replace spaces", "Split at spaces"): "none",  # Gemma; there are none left to split at
@@ -141,14 +130,17 @@ def _vocabulary(ids: Json, added: list[Json], normalizers: list[str], size: int)
         # It is looked for before the text is normalized, so that must make no difference.
         plain = token["content"].isascii() and set(normalizers) <= {"NFC", "Precompiled"}
         unchanged = not normalizers or (plain and (token["special"] or normalizers == ["NFC"]))
-        for option in ("rstrip", "single_word", *([] if unchanged else ["normalized"])):
+        for option in ("single_word", *([] if unchanged else ["normalized"])):
             if token.get(option):
                 raise _unsupported(f"{option} on the added token {token['content']!r}")
         control = token["special"] or token.get("control")
         kinds[token["id"]] = Kind.CONTROL if control else Kind.USER_DEFINED
     matched_last = {token["content"] for token in added if token.get("normalized")}
-    swallowing = {token["content"] for token in added if token.get("lstrip")}
-    return Vocabulary(tokens, kinds, lambda token: token in matched_last, swallowing)
+    before, after = (
+        {token["id"]: WHITE_SPACE for token in added if token.get(option)}
+        for option in ("lstrip", "rstrip")
+    )
+    return Vocabulary(tokens, kinds, lambda token: token in matched_last, before, after)
 
 
 def _check_merges(merges: list[str], ids: Json) -> None:
@@ -219,6 +211,10 @@ def _bpe(document: Json, vocabulary: Vocabulary) -> Segmenter:
             raise _unsupported(f"the option {option}")
     merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in model["merges"]]
     _check_merges(merges, model["vocab"])
+    if [step["type"] for step in steps[-2:]] == ["ByteLevel", "Digits"]:
+        # Falcon 3 sets apart each byte that is spelled as a number. So none of them merges.
+        _describe(steps.pop())  # refuses other kinds of Digits
+        merges = [merge for merge in merges if not re.search("[0-9²³¹¼½¾]", merge)]
     ids, rank = vocabulary.mergeable, rank_by_merges(merges)
     chain = tuple(filter(None, map(_describe, steps)))
     whole_words = bool(model.get("ignore_merges"))
@@ -226,7 +222,7 @@ def _bpe(document: Json, vocabulary: Vocabulary) -> Segmenter:
         nfc = chain[:1] == ("NFC",)
         if name := _BYTE_LEVEL_CHAINS.get(chain[1:] if nfc else chain):
             return ByteLevelBpe(
-                ids, rank, name, whole_words=whole_words, nfc=nfc, merge_across_gaps=True
+                ids, rank, name, whole_words=whole_words, nfc=nfc, like_llama_cpp=False
             )
     elif prefix := _SENTENCEPIECE_CHAINS.get(chain):
         if whole_words or not model.get("byte_fallback"):
@@ -239,16 +235,22 @@ def _describe(step: Json) -> str:
     """What a step does, in the same words for versions 1.0 and 2.0 of the format."""
     isolates = step.get("behavior", "Isolated") == "Isolated"
     match step:
+        case {"invert": True, "behavior": "Removed", "pattern": pattern}:
+            kept = _describe({"type": step["type"], "pattern": pattern})
+            if kept.removeprefix("Split ") in _GAPLESS:
+                return kept
         case {"invert": True}:
             pass
         case {"type": "NFC"}:
             return "NFC"
         case {"type": "Digits", "individual_digits": True}:
-            return "Digits"
+            return f"Split {DIGIT}"
+        case {"type": "Punctuation", "behavior": "Contiguous"}:
+            return f"Split {PUNCTUATION}"
         case {"type": "ByteLevel", "add_prefix_space": False}:
-            return f"Split {_GPT2}" if step.get("use_regex", True) else ""
+            return f"Split {GPT2}" if step.get("use_regex", True) else ""
         case {"type": "Split", "pattern": {"Regex": {"pattern": regex} | regex}} if isolates:
-            return f"Split {regex}"
+            return f"Split {regex}".replace("\r", r"\r").replace("\n", r"\n")
         case {"type": "Split", "pattern": {"String": " "}}:
             return "Split at spaces"
         case {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}:
@@ -314,5 +316,6 @@ def _unsupported_step(step: Json) -> UnsupportedError:
 def _unsupported(what: str) -> UnsupportedError:
     return UnsupportedError(
         f"This tokenizer.json uses {what}, which tablm lacks. It reads the tokenizers of "
-        "GPT-2, SmolLM2, Llama, Qwen, Gemma, BERT, ModernBERT, RoBERTa and XLM-RoBERTa."
+        "GPT-2, gpt-oss, SmolLM, Llama, Qwen, Gemma, Granite, Phi, Mistral, LFM2, DeepSeek, BERT, "
+        "ModernBERT, RoBERTa and XLM-RoBERTa."
     )

@@ -137,7 +137,7 @@ class ChatTemplate:
                 raise TemplateError("The chat template cuts a special token in two.")
             else:
                 pieces += self._vocabulary.split(text, self._ordinary)
-        return pieces
+        return self._vocabulary.stripped(pieces)
 
     def _with_one_bos(self, pieces: list[Piece]) -> list[int]:
         ids = self._tokenizer._encode_pieces(pieces)

@@ -17,9 +17,10 @@ def gguf_metadata(tokenizer: Tokenizer, tokenizer_json: str) -> dict[str, Any]:
     merges = json.loads(tokenizer_json)["model"]["merges"]
     # With no BOS of its own, llama.cpp would take token 11 for one.
     bos = tokenizer.eos_id if tokenizer.bos_id is None else tokenizer.bos_id
+    always_merges = bpe._pre_tokenizer == "llama-bpe" and not bpe._whole_words
     settings = {
         "model": "gpt2",
-        "pre": bpe._pre_tokenizer,
+        "pre": "dbrx" if always_merges else bpe._pre_tokenizer,
         "tokens": list(tokenizer._vocabulary.tokens),
         "token_type": list(tokenizer._vocabulary.kinds),
         "merges": [each if isinstance(each, str) else " ".join(each) for each in merges],

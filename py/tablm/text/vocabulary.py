@@ -3,7 +3,7 @@
 import enum
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 Piece = str | int  # text that is still to be merged, or a finished token
 
@@ -46,16 +46,21 @@ def end_tokens(tokens: Iterable[str]) -> list[str]:
 
 
 class Vocabulary:
-    """Where two special tokens overlap in a text, the one with the lower `precedence` wins."""
+    """Where two special tokens overlap in a text, the one with the lower `precedence` wins.
+
+    `strips_before` and `strips_after` have, by id, the white space that a token takes in.
+    """
 
     def __init__(
         self,
         tokens: Sequence[str],
         kinds: Iterable[int],
         precedence: Callable[[str], int],
-        swallowing: Collection[str] = (),  # the tokens that take in the white space before them
+        strips_before: Mapping[int, str] | None = None,
+        strips_after: Mapping[int, str] | None = None,
     ) -> None:
-        self.tokens, self._swallowing = tokens, swallowing
+        self.tokens = tokens
+        self._strips_before, self._strips_after = strips_before or {}, strips_after or {}
         self.kinds = bytes(kinds)
         self._precedence = precedence
         self.control = self._of_kind(Kind.CONTROL) | self._of_kind(Kind.UNKNOWN)
@@ -74,8 +79,22 @@ class Vocabulary:
         present.sort(key=lambda token: (self._precedence(token), -len(token)))
         for _, group in itertools.groupby(present, self._precedence):
             pattern = re.compile(f"({'|'.join(map(re.escape, group))})")
-            pieces = [part for piece in pieces for part in self._cut(piece, pattern)]
+            pieces = self.stripped([part for piece in pieces for part in self._cut(piece, pattern)])
         return pieces
+
+    def stripped(self, pieces: list[Piece]) -> list[Piece]:
+        """Without the white space that the tokens among them take in."""
+        if not (self._strips_before or self._strips_after):
+            return pieces
+        kept: list[Piece] = []
+        for before, piece, after in zip(["", *pieces], pieces, [*pieces[1:], ""], strict=False):
+            if isinstance(piece, str) and isinstance(before, int):
+                piece = piece.lstrip(self._strips_after.get(before, ""))
+            if isinstance(piece, str) and isinstance(after, int):
+                piece = piece.rstrip(self._strips_before.get(after, ""))
+            if piece != "":
+                kept.append(piece)
+        return kept
 
     def _cut(self, piece: Piece, pattern: re.Pattern[str]) -> Iterator[Piece]:
         if isinstance(piece, int):
@@ -83,7 +102,7 @@ class Vocabulary:
             return
         parts = pattern.split(piece)
         for text, token in itertools.zip_longest(parts[::2], parts[1::2]):
-            if text := text.rstrip(WHITE_SPACE) if token in self._swallowing else text:
+            if text:
                 yield text
             if token:
                 yield self.special[token]
