@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Self
 
-from tablm import nn, ops
+from tablm import gpu, nn, ops
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.formats.transformers_config import TransformersConfig
 from tablm.models import mixtures, qwen35
@@ -23,6 +23,8 @@ class ExpertsAndShared(Experts):
         routes, weight = self.route(x), ops.sigmoid(self.ffn_gate_inp_shexp(x))
         neurons = nn.point("neurons", ops.silu(self.ffn_gate_shexp(x)) * self.ffn_up_shexp(x))
         shared = self.ffn_down_shexp(neurons) * weight
+        if routes.are_few:  # a mat-vec that rounds x again saves the dispatch of a shared rounding
+            gpu.Trace.current().conversions.clear()
         return nn.point("mlp", self.mix(x, routes) + shared)
 
 

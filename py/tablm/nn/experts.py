@@ -23,6 +23,8 @@ class Mixture:
 class Router(Linear):
     """Its logits are never rounded, since a small error there changes which experts run."""
 
+    scale: Tensor | None = None  # Gemma's, of its input
+
     def __init__(self, width: int, count: int, *, biased: bool = False) -> None:
         super().__init__(width, count)
         self.bias = parameter(count) if biased else None
@@ -35,6 +37,8 @@ class Router(Linear):
 
 class Matrices(Module):
     """One for each expert. On the GPU they are one tall matrix."""
+
+    scale: Tensor | None = None  # Gemma's, of each expert
 
     def __init__(self, mixture: Mixture, inputs: int, outputs: int) -> None:
         self.weight = parameter(mixture.experts, outputs, inputs)

@@ -1,0 +1,60 @@
+"""Remake the goldens of `mixtures.py`: `python -m tests.oracles.remake_mixtures [NAME ...]`.
+
+Needs what `remake_adapters.py` does. A case gets its golden only if the peers agree on it.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import peft
+import torch
+import transformers
+
+from tests.oracles import adapter_cases, dense, goldens, mixtures, seeded
+from tests.oracles.llama_cpp import Llama
+from tests.oracles.remake import AGREEMENT, GEMMA_AGREEMENT, distance, require
+
+
+def from_peft(name: str, base: Any, ids: list[int]) -> dict[str, Any]:
+    pairs = mixtures.first_pairs(name)
+    modules = {a[:-7]: b[:-7] for a, b, _ in mixtures.layout(name) if a[:-7] in pairs}
+    config = peft.LoraConfig(
+        r=adapter_cases.RANK, lora_alpha=adapter_cases.ALPHA, target_modules=[*modules.values()]
+    )
+    model, trained = peft.get_peft_model(base, config), {}
+    for ours, theirs in modules.items():
+        for half, values in zip("ab", pairs[ours], strict=True):
+            weight = base.get_parameter(f"{theirs}.lora_{half.upper()}.default.weight")
+            weight.data, trained[f"gradient/{ours}.{half}"] = torch.tensor(values), weight
+    loss = model(input_ids=torch.tensor([ids]), labels=torch.tensor([ids]), use_cache=False).loss
+    loss.backward()
+    return {"loss": loss.item(), **{key: weight.grad.numpy() for key, weight in trained.items()}}
+
+
+def remake(name: str, scratch: Path) -> None:
+    mixtures.write(name, scratch)
+    ids = seeded.integers(name, dense.PROMPT, dense.VOCABULARY - 5).tolist()  # none is special
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        scratch / name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    )
+    require(not any(report.values()), f"transformers reports {report}")
+    logits = model(torch.tensor([ids]), use_cache=False).logits[0].detach().numpy()
+    golden = {"ids": np.array(ids, np.int32), "transformers": logits[-dense.ROWS :]}
+    if mixtures.CASES[name].in_llama_cpp:
+        with Llama(scratch / f"{name}.gguf") as llama:
+            theirs = llama.logits(ids)
+        print(f"{name}: llama.cpp is {(apart := distance(theirs, logits)):.1e} from transformers")
+        require(apart < (GEMMA_AGREEMENT if "gemma" in name else AGREEMENT), "the peers disagree")
+        golden["llama_cpp"] = theirs[-dense.ROWS :]
+    if name in mixtures.TUNED:
+        golden |= from_peft(name, model, ids)
+    np.savez(goldens.path(f"experts-{name}"), **golden)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        for case in sys.argv[1:] or mixtures.CASES:
+            remake(case, Path(folder))
