@@ -3,7 +3,7 @@
 {% set slots = y.quads %}
 var<workgroup> keys: array<vec4u, {{ logits.quads }}>;
 var<workgroup> chosen: array<u32, {{ slots }}>;
-var<workgroup> chosen_logits: array<f32, {{ slots }}>;
+var<workgroup> terms: array<mat2x4f, {{ logits.quads }}>; // logits and scales, loaded before any wait
 
 fn logistic(x: vec4f) -> vec4f {
   return 1.0 / (1.0 + exp(min(-x, vec4f(80.0))));
@@ -16,16 +16,22 @@ fn keys_of(token: u32, quad: u32) -> vec4u {
   return select(vec4u(), ordered, 4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u({{ logits.width }}u));
 }
 
+fn logit(slot: u32) -> f32 {
+  return terms[chosen[slot] / 4u][0][chosen[slot] % 4u];
+}
+
 fn score(slot: u32) -> f32 {
-  return {{ "logistic(vec4f(chosen_logits[slot])).x" if sigmoid else "exp(max(chosen_logits[slot] - chosen_logits[0], -80.0))" }};
+  return {{ "logistic(vec4f(logit(slot))).x" if sigmoid else "exp(max(logit(slot) - logit(0u), -80.0))" }};
 }
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-  for (var quad = thread; quad < {{ logits.quads }}u; quad += {{ threads }}u) { keys[quad] = keys_of(group.y, quad); }
+  for (var quad = thread; quad < {{ logits.quads }}u; quad += {{ threads }}u) {
+    keys[quad] = keys_of(group.y, quad);
+    terms[quad] = mat2x4f(logits(group.y, quad), {{ "scales(0u, quad)" if scales is defined else "vec4f(1.0)" }});
+  }
   workgroupBarrier();
   for (var expert = thread; expert < {{ logits.width }}u; expert += {{ threads }}u) {
-    let logit = logits(group.y, expert / 4u)[expert % 4u];
     let own = vec4u(keys[expert / 4u][expert % 4u]);
     var beaten = vec4u();
     for (var quad = 0u; quad < {{ logits.quads }}u; quad++) {
@@ -33,16 +39,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       beaten += vec4u(select(keys[quad] > own, keys[quad] >= own, earlier));
     }
     let rank = beaten.x + beaten.y + beaten.z + beaten.w;
-    if (rank < {{ slots }}u) {
-      chosen[rank] = expert;
-      chosen_logits[rank] = logit;
-    }
+    if (rank < {{ slots }}u) { chosen[rank] = expert; }
   }
   workgroupBarrier();
   for (var slot = thread; slot < {{ slots }}u; slot += {{ threads }}u) {
     let expert = chosen[slot];
     let share = score(slot) / ({% for other in range(slots) %}{{ " + " if other }}score({{ other }}u){% endfor %});
-    let weight = share{{ " * scales(0u, expert / 4u)[expert % 4u]" if scales is defined }};
+    let weight = share * terms[expert / 4u][1][expert % 4u];
     store_y(group.y, slot, vec4f(f32(expert), weight, share, {{ "1.0 - score(slot)" if sigmoid else "1.0" }}));
   }
 }

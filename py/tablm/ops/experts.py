@@ -21,7 +21,7 @@ from tablm.ops.tilings import Product, Tiling
 from tablm.ops.variants import choose_grouped_tiling
 
 FROZEN = NoGradient("The experts' own weights have no backward pass")
-REREADS = 2  # of each expert on average, up to which tokens read their experts one by one
+REREADS = 4  # of each expert on average, up to which tokens read their experts one by one
 
 
 class Stack(NamedTuple):

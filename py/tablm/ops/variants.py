@@ -4,7 +4,6 @@ import functools
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from tablm import gpu
@@ -16,6 +15,7 @@ from tablm.ops.tilings import Dot8, Matrix, Plain, Product, Register, Stated, Ti
 
 BUSY_WORKGROUPS = 128  # about what keeps a large GPU occupied
 SHORTEST_SPLIT = 256  # of k: below this, adding up the splits costs more than they gain
+LOW_TILE = 32  # rows, below which decoding the weights again costs more than empty rows do
 STATEMENT = re.compile(r"\{# variant: (.*?) #\}", re.DOTALL)
 
 Variant = Callable[[gpu.Device], list[Tiling]]  # its tilings for a device, the largest first
@@ -116,20 +116,17 @@ def _options(task: Product, exact: bool) -> list[Tiling]:
 
 
 def choose_grouped_tiling(task: Product, experts: int) -> Tiling:
-    """For rows that are shared out among `experts`: a tile that most of them fill only once."""
+    """For rows that are shared out among `experts`. Each wastes half a tile, so tiles are low."""
     options, device = _options(task, exact=False), gpu.Trace.current().arena.device
-    best, rows = options[0], 1.5 * task.m / experts
-    rounds_w = isinstance(best, Dot8) and not gpu.layout(task.w.dtype).quantized
-    if type(best) not in (Plain, Tile, Dot8, Matrix) or rounds_w or task.k % 32:
+    last = options[-1]
+    rounds_w = isinstance(last, Dot8) and not gpu.layout(task.w.dtype).quantized
+    if type(last) not in (Plain, Tile, Dot8, Matrix) or rounds_w or task.k % 32:
         options = tilings(portable_variant(device), device)
-    elif isinstance(best, Matrix):
-        m, n, k = best.unit
-        lower = [
-            replace(best, tile_m=a * m, tile_n=8 * n, depth=4 * k, subgroups_m=1, subgroups_n=4)
-            for a in (4, 2)
-        ]
-        options = [t for t in lower if t.workgroup_bytes <= device.workgroup_memory] or options
-    return next((each for each in reversed(options) if each.tile_m >= rows), options[0])
+    elif isinstance(last, Matrix):
+        m, n, k = last.unit
+        options.append(Matrix(2 * m, 8 * n, 2 * k, 1, 4, 1, last.lanes, last.element, last.unit))
+    most = max(LOW_TILE, task.m // experts // 2)
+    return next((each for each in options if each.tile_m <= most), options[-1])
 
 
 def choose_tiling(task: Product, exact: bool) -> tuple[Tiling, int]:
