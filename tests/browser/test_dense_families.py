@@ -29,7 +29,8 @@ def files(tmp_path_factory):
 
 async def loaded(files, name, ending=".gguf", precision="exact"):
     context = dense.CASES[name].context
-    model = await tablm.load(files + name + ending, precision=precision, context=context)
+    source = files + name + ending
+    model = await tablm.load(source, precision=precision, context=context, cache=False)
     assert model.notes == ()
     return model, await golden(files, f"dense-{name}")
 

@@ -100,7 +100,8 @@ CASES = {
         {"model_type": "ministral3", "head_dim": HEAD, "rope_parameters": _yarn(32)[0] | {
             "rope_theta": 500.0, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3,
         }},
-        _yarn(32)[1] | {"rope.scaling.yarn_log_multiplier": 1.0, "attention.temperature_scale": 0.3},
+        _yarn(32)[1]
+        | {"rope.scaling.yarn_log_multiplier": 1.0, "attention.temperature_scale": 0.3},
     ),
     "llama-yarn": Case(
         "llama", {"model_type": "llama", "rope_scaling": _yarn(512)[0]}, _yarn(512)[1], tuned=False

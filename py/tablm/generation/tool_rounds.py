@@ -1,16 +1,20 @@
 """Rounds of tool calls, arranged so that a template can write them as one open turn."""
 
 import functools
+import hashlib
 import itertools
+import json
 from collections.abc import Sequence
 from typing import Any
 
-from tablm.errors import TemplateError
+from tablm.errors import TemplateError, UsageError
+from tablm.text.call_syntax import write_calls
 from tablm.text.template import ChatTemplate
 
 Message = dict[str, Any]
 
 _TEXT, _RESULT = "A probe's text", "A probe's result"
+_ID = "call00001"
 
 
 class ToolRounds:
@@ -22,6 +26,12 @@ class ToolRounds:
     def arranged(self, messages: Sequence[Message]) -> Sequence[Message]:
         if not all(isinstance(each, dict) for each in messages):
             return messages  # the template says what is wrong with them
+        if self._tools and "message['tools']" in self._template.source:
+            messages = _with_tools_in_system(messages, self._tools)
+        if any(map(_calls, messages)) and self._ignores_calls:
+            return self._with_calls_as_text(messages)
+        if any(map(_calls, messages)) and self._wants_short_ids:
+            messages = _with_short_ids(messages)
         if any(len(_calls(each)) > 1 for each in messages) and self._takes_one_call:
             messages = _one_call_each(messages)
         if any(map(_has_text_and_calls, messages)) and self._puts_text_after_results:
@@ -31,28 +41,78 @@ class ToolRounds:
     @functools.cached_property
     def sample(self) -> str:
         """A conversation in which a tool named "probe" is called."""
-        return self._probe(1)
+        messages = _probe(1)
+        return self._render(self._with_calls_as_text(messages) if self._ignores_calls else messages)
+
+    @functools.cached_property
+    def _ignores_calls(self) -> bool:
+        """Those of LFM2 and Granite 3 expect to find them in the message's text."""
+        return self._render(_probe(1)) == self._render(_probe(1, name="other")) != ""
+
+    @functools.cached_property
+    def _wants_short_ids(self) -> bool:
+        """Mistral's refuse an id of any other length than 9."""
+        return bool(self.sample) and not self._render(_probe(1, id="call_1"))
 
     @functools.cached_property
     def _takes_one_call(self) -> bool:
         """Llama's refuses a message with two calls, although its models write them."""
-        return bool(self.sample) and not self._probe(2)
+        return bool(self.sample) and not self._render(_probe(2))
 
     @functools.cached_property
     def _puts_text_after_results(self) -> bool:
         """Gemma 4's does, and takes that text for the end of the turn."""
         return _TEXT in self.sample.partition(_RESULT)[2]
 
-    def _probe(self, count: int) -> str:
-        id, function = "call_0001", {"name": "probe", "arguments": {}}
-        calls = [{"id": id, "type": "function", "function": function}] * count
-        result = {"role": "tool", "tool_call_id": id, "name": "probe", "content": _RESULT}
-        answer: Message = {"role": "assistant", "content": _TEXT, "tool_calls": calls}
-        messages = [{"role": "user", "content": "Hello"}, answer, *[result] * count]
+    def _render(self, messages: Sequence[Message]) -> str:
         try:
             return self._template.render(messages, tools=self._tools)
         except TemplateError:
             return ""
+
+    def _with_calls_as_text(self, messages: Sequence[Message]) -> list[Message]:
+        arranged = [dict(each) for each in messages]
+        for each in filter(_calls, arranged):
+            try:
+                functions = [call["function"] for call in each["tool_calls"]]
+                calls = [(it["name"], {**(it.get("arguments") or {})}) for it in functions]
+                if written := write_calls(calls, self._template._vocabulary.special):
+                    each["content"] = (each.get("content") or "") + written
+            except (KeyError, TypeError):
+                raise UsageError(
+                    "For this model, a message with tool_calls needs text as its content, and "
+                    'calls such as {"function": {"name": "f", "arguments": {"x": 1}}}.'
+                ) from None
+        return arranged
+
+
+def _probe(count: int, name: str = "probe", id: str = _ID) -> list[Message]:
+    calls = [{"id": id, "type": "function", "function": {"name": name, "arguments": {}}}] * count
+    result = {"role": "tool", "tool_call_id": id, "name": "probe", "content": _RESULT}
+    answer: Message = {"role": "assistant", "content": _TEXT, "tool_calls": calls}
+    return [{"role": "user", "content": "Hello"}, answer, *[result] * count]
+
+
+def _with_tools_in_system(messages: Sequence[Message], tools: list[Any]) -> list[Message]:
+    """Where Phi-4-mini's template looks for them, as JSON."""
+    has_system = bool(messages) and messages[0].get("role") == "system"
+    system = messages[0] if has_system else {"role": "system", "content": ""}
+    listed = json.dumps([each["function"] for each in tools], ensure_ascii=False)
+    return [system | {"tools": listed}, *messages[has_system:]]
+
+
+def _with_short_ids(messages: Sequence[Message]) -> list[Message]:
+    def shortened(holder: Any, key: str) -> Any:
+        if not isinstance(holder, dict) or len(id := str(holder.get(key, _ID))) == len(_ID):
+            return holder
+        return holder | {key: hashlib.sha256(ascii(id).encode()).hexdigest()[: len(_ID)]}
+
+    return [
+        each | {"tool_calls": [shortened(call, "id") for call in _calls(each)]}
+        if _calls(each)
+        else shortened(each, "tool_call_id")
+        for each in messages
+    ]
 
 
 def _calls(message: Message) -> list[Any]:

@@ -59,7 +59,7 @@ async def read_gguf(files: ModelFiles) -> Contents:
         network,
         file,
         header.tensors,
-        lambda: tokenizer_from_gguf(header.metadata),
+        lambda: tokenizer_from_gguf(header.metadata, visible=network.visible_tokens),
         template,
         metadata=abridged(header.metadata),
     )

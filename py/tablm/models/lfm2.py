@@ -64,7 +64,7 @@ class Lfm2(Transformer):
     config: llama.Config
     model_type, ties_head = "lfm2", True
     sampling = MappingProxyType({"temperature": 0.3, "min_p": 0.15, "repetition_penalty": 1.05})
-    visible_tokens = ("<|tool_call_start|>", "<|tool_call_end|>")
+    visible_tokens = ("<|tool_call_start|>", "<|tool_call_end|>", "<think>", "</think>")
     names: ClassVar = {
         **Transformer.names,
         "embedding_norm": "token_embd_norm",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Self
+from typing import ClassVar, Self
 
 from tablm import nn, ops
 from tablm.errors import UnsupportedError
@@ -12,6 +12,8 @@ from tablm.formats.transformers_config import TransformersConfig, rope_divisors,
 from tablm.models import transformer
 from tablm.models.transformer import Settings, Transformer, read_basics, read_rotation
 from tablm.ops import Tensor
+
+MISTRAL_MARKERS = ("[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "[THINK]", "[/THINK]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,7 @@ class Llama(Transformer):
     model_type = "llama"
     gguf_interleaves = True  # its converter makes RoPE's pairs neighbours
     sampling = MappingProxyType({"temperature": 0.6, "top_p": 0.9})
+    visible_tokens: ClassVar[tuple[str, ...]] = MISTRAL_MARKERS
     residual_outputs = ("attn_output.weight", "ffn_down.weight")
 
     def __init__(self, config: Config) -> None:

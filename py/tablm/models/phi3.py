@@ -1,7 +1,7 @@
 """Phi-3, 3.5 and 4: Llama, with q, k and v in one matrix, and gate and up in another.
 
 With LongRoPE a model has two sets of frequencies: for its original context, and for a longer one.
-Cached keys cannot change from one to the other, so the `context` of `load` chooses, as in llama.cpp.
+Cached keys cannot change between them, so the `context` of `load` chooses, as in llama.cpp.
 """
 
 import math

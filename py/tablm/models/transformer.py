@@ -69,7 +69,7 @@ class Transformer(nn.Network, ABC):
     ties_head: ClassVar[bool] = False  # where config.json does not say
     follows: ClassVar[tuple[str, ...]] = ()  # keys of config.json that other families refuse
     adds_bos: ClassVar[bool] = False  # whatever a folder's tokenizer says
-    visible_tokens: ClassVar[tuple[str, ...]] = ()  # special in a folder, yet part of a reply
+    visible_tokens: ClassVar[tuple[str, ...]] = ()  # special in its files, yet part of a reply
     gguf_interleaves: ClassVar[bool] = False  # whether GGUFs reorder any matrix: see `gguf_orders`
     recipe = Recipe()
     may_pool: ClassVar[bool] = False  # whether a folder is searched for the stages of an embedder

@@ -128,7 +128,7 @@ def convolve(x: Tensor, taps: Tensor, state: DeltaState | DeltaSequences) -> Ten
 def convolve_after(
     history: Tensor, route: Tensor, x: Tensor, taps: Tensor, steps: int, *, with_silu: bool = False
 ) -> Tensor:
-    """With up to `TAPS` taps, going on from the inputs in `history`. A thread takes `steps` rows."""
+    """With up to `TAPS` taps, after the inputs in `history`. A thread takes `steps` rows."""
     y, spans = Tensor.empty(x.shape), min(route.rows, x.rows)
     gpu.dispatch(
         "delta_net/convolve",

@@ -1,9 +1,10 @@
 """The spellings of one tool call, without the markers around it. docs/library.md lists them."""
 
 import contextlib
+import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tablm.errors import Error
@@ -23,6 +24,23 @@ def read_calls(scanner: Scanner, schemas: Schemas) -> list[Call]:
     return [_call(scanner, schemas)]
 
 
+def write_calls(calls: list[Call], tokens: Collection[str]) -> str | None:
+    """As the model that has these special tokens writes them, if it has any for calls."""
+    objects = [{"name": name, "arguments": arguments} for name, arguments in calls]
+    as_json = functools.partial(json.dumps, ensure_ascii=False)
+    if "<|tool_call_start|>" in tokens:
+        in_python = (
+            f"{name}({', '.join(f'{key}={as_json(value)}' for key, value in arguments.items())})"
+            for name, arguments in calls
+        )
+        return f"<|tool_call_start|>[{', '.join(in_python)}]<|tool_call_end|>"
+    if "<|tool_call|>" in tokens:
+        return f"<|tool_call|>{as_json(objects)}" + "<|/tool_call|>" * ("<|/tool_call|>" in tokens)
+    if "<tool_call>" in tokens:
+        return "\n".join(f"<tool_call>\n{as_json(each)}\n</tool_call>" for each in objects)
+    return None
+
+
 def _call(scanner: Scanner, schemas: Schemas) -> Call:
     scanner.bare_strings = bool(scanner.take("call:"))  # Gemma's
     if tag := scanner.take(r"<function=([^>\n]+)>"):
@@ -30,6 +48,8 @@ def _call(scanner: Scanner, schemas: Schemas) -> Call:
         schema = schemas.get(name, {})
         arguments = scanner.members(r"\}") if is_json else _xml_arguments(scanner, schema)
         scanner.expect("</function>|(?=</tool_call>)")
+    elif named := scanner.take(r"([\w.-]+)\s*(?:\[CALL_ID\]\s*\w*\s*)?\[ARGS\]"):  # Mistral's
+        name, arguments = _from_json({"name": named[1], "arguments": scanner.value()})
     elif named := scanner.take(r"""([^\s{}\[\]()<>"',;]+)\s*(?:(\{)|\()"""):
         name, arguments = named[1], scanner.members(r"\}" if named[2] else r"\)")
     else:

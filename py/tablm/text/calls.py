@@ -9,10 +9,17 @@ from typing import Any, Literal
 from tablm.text.call_syntax import JSON_KEYS, Call, Schemas, read_calls
 from tablm.text.call_values import Scanner
 
-# What opens a call, and what closes it: Qwen's spelling, then Gemma 4's.
-CALLS = {"<tool_call>": "</tool_call>", "<|tool_call>": "<tool_call|>"}
-_OPENER, _CLOSER = ("|".join(map(re.escape, each)) for each in (CALLS, CALLS.values()))
-_TAG_OR_LINE = re.compile(r"(?=<)|^[ \t]*(?=\S)", re.MULTILINE)
+# What opens a call, and what closes it.
+CALLS = {
+    "<tool_call>": "</tool_call>",  # Qwen, SmolLM3, Granite 4
+    "<|tool_call>": "<tool_call|>",  # Gemma 4
+    "<|tool_call_start|>": "<|tool_call_end|>",  # LFM2
+    "<|tool_call|>": "<|/tool_call|>",  # Phi-4; Granite 3, which does not close it
+    "[TOOL_CALLS]": "",  # Mistral
+}
+CLOSERS = tuple(filter(None, CALLS.values()))
+_OPENER, _CLOSER = ("|".join(map(re.escape, each)) for each in (CALLS, CLOSERS))
+_TAG_OR_LINE = re.compile(r"(?=<|\[TOOL_CALLS\]|\[[A-Z_]*\Z)|^[ \t]*(?=\S)", re.MULTILINE)
 _PROSE_AFTER_CALL = re.compile(rf"(?:{_CLOSER})\s*[^\s<]")
 _LOOK_AHEAD = 200  # characters, which are enough to see whether a call begins
 
@@ -37,8 +44,9 @@ class CallFinder:
         self._schemas, self._unmarked, self._only_first = schemas, unmarked, only_first
         # How calls begin, without their white space.
         named = [name + bracket for name in schemas for bracket in "{("]
-        bodies = ["{", "[", "<function=", "call:", *CALLS.values(), *named]
+        bodies = ["{", "[", "<function=", "call:", *CLOSERS, *named]
         self._marked_starts = [opener + body for opener in CALLS for body in bodies]
+        self._marked_starts += ["[TOOL_CALLS]"]  # any name may follow
         self._marked_starts += [f"<function={name}>" for name in schemas if not only_first]
         objects = [f"{{{quote}{key}{quote}:" for key in JSON_KEYS for quote in "\"'"]
         self._unmarked_starts = [*objects, *(f"[{each}" for each in objects)]

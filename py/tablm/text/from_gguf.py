@@ -2,7 +2,7 @@
 
 import functools
 import string
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tablm.errors import FormatError, UnsupportedError
@@ -30,7 +30,8 @@ _PRE_TOKENIZERS = {  # each name, and whose patterns it has
 _USUAL_IDS = {"llama": {"bos": 1, "eos": 2}, "bert": {"bos": 101, "seperator": 102, "unknown": 100}}
 
 
-def tokenizer_from_gguf(metadata: Mapping[str, Any]) -> Tokenizer:
+def tokenizer_from_gguf(metadata: Mapping[str, Any], *, visible: Collection[str] = ()) -> Tokenizer:
+    """The control tokens in `visible` are decoded like text."""
     keys = {key.removeprefix(_PREFIX): v for key, v in metadata.items() if key.startswith(_PREFIX)}
     model = keys.get("model")
     if model is None:
@@ -48,6 +49,8 @@ def tokenizer_from_gguf(metadata: Mapping[str, Any]) -> Tokenizer:
     stop_ids = {tokens.index(token) for token in end_tokens(tokens)}
     if "</s>" in tokens:  # where it does not end generation, it is an HTML tag
         kinds[tokens.index("</s>")] = Kind.NORMAL
+    for id in map(tokens.index, set(visible).intersection(tokens)):
+        kinds[id] = Kind.USER_DEFINED if kinds[id] == Kind.CONTROL else kinds[id]
     for id in stop_ids:
         kinds[id] = Kind.CONTROL
     name = str(metadata.get("general.name")).lower()

@@ -3,10 +3,14 @@
 from tablm.text.calls import CallFinder, WrittenCall
 from tablm.text.stops import StopStrings, safe_length
 
-# What opens the thinking, and what closes it: Qwen's spelling, then Gemma 4's.
-THINKING = {"<think>": "</think>", "<|channel>": "<channel|>"}
+# What opens the thinking, and what closes it: as Qwen, Gemma 4 and Mistral spell them.
+THINKING = {"<think>": "</think>", "<|channel>": "<channel|>", "[THINK]": "[/THINK]"}
 # The white space that models write after an opener, before its closer, and after that.
-THINKING_SPACE = {"<think>": ("\n", "\n", "\n\n"), "<|channel>": ("thought\n", "", "")}
+THINKING_SPACE = {
+    "<think>": ("\n", "\n", "\n\n"),
+    "<|channel>": ("thought\n", "", ""),
+    "[THINK]": ("", "", ""),
+}
 _NAMES = {"<|channel>": "thought"}  # what follows an opener, and is no part of the thinking
 
 

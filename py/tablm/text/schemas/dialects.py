@@ -96,7 +96,8 @@ class _Bare(Dialect):
 class Xml(Dialect):
     """The arguments of a call in Qwen's XML."""
 
-    braces, comma, inner = ("", ""), sequence(), _Bare()
+    braces, comma = ("", ""), sequence()
+    inner: Dialect = _Bare()
 
     def text(self, term: Term, least: int, most: int | None) -> Rule | None:
         name = regular.both([term, term_of("[A-Za-z0-9_]+", search=False)])
@@ -109,6 +110,21 @@ class Xml(Dialect):
 
     def member(self, key: str | Rule, value: Rule) -> Rule:
         return sequence("<parameter=", key, ">\n", value, "\n</parameter>\n")
+
+
+class Keywords(Xml):
+    """The arguments of LFM2's calls: (city="Bergen", days=2)"""
+
+    braces, comma, inner = ("(", ")"), JSON.comma, JSON
+
+    def literal(self, value: Any) -> Rule:
+        if not isinstance(value, dict):
+            return sequence(value)
+        members = (f"{key}={json.dumps(each, ensure_ascii=False)}" for key, each in value.items())
+        return sequence(f"({', '.join(members)})")
+
+    def member(self, key: str | Rule, value: Rule) -> Rule:
+        return sequence(key, "=", value)
 
 
 def _without(term: Term, pattern: str) -> Term:

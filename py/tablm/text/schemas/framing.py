@@ -1,6 +1,7 @@
 """The grammar of a chat's whole reply: its thinking, and then its answer or its tool calls."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ from tablm.errors import UnsupportedError
 from tablm.text.calls import CALLS
 from tablm.text.replies import THINKING
 from tablm.text.schemas.compiling import compile_schema
-from tablm.text.schemas.dialects import JSON, Dialect, Gemma, Xml
+from tablm.text.schemas.dialects import JSON, Dialect, Gemma, Keywords, Xml
 from tablm.text.schemas.grammar import Repeat, Rule, choice, one_of, optional, sequence
 from tablm.text.schemas.symbols import anything, marked
 from tablm.text.schemas.targets import Target, as_json
@@ -51,9 +52,17 @@ def calls_of(
         form = '<tool_call>\n{"name": "%s", "arguments": ', "}\n</tool_call>", "\n"
     elif '{"name": "probe", "parameters"' in sample:
         form, several = ('{"name": "%s", "parameters": ', "}", ""), False
+    elif "<|tool_call_start|>[probe(" in sample:
+        form, dialect = ("<|tool_call_start|>[%s", "]<|tool_call_end|>", ""), Keywords()
+    elif named := re.search(r"\[TOOL_CALLS\]probe(\[CALL_ID\]\w+)?\[ARGS\]", sample):
+        form = named[0].replace("probe", "%s"), "", ""
+    elif listed := re.search(r'(\[TOOL_CALLS\] ?|<\|tool_call\|>)\[\{"name": "probe"', sample):
+        closer = "<|/tool_call|>" if "<|/tool_call|>" in sample else ""
+        form, several = (listed[1] + '[{"name": "%s", "arguments": ', "}]" + closer, ""), False
     else:
         raise UnsupportedError(
-            "tool_choice needs a template that writes calls as Gemma 4, Qwen or Llama does."
+            "tool_choice needs a template that writes calls as Gemma 4, Qwen, Llama, Mistral, "
+            "Granite, Phi-4 or LFM2 does."
         )
     (before, after, between), key = form, as_json(schemas)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from tablm.text.calls import CALLS
+from tablm.text.calls import CALLS, CLOSERS
 from tablm.text.replies import THINKING
 from tablm.text.schemas.grammar import Byte, Repeat, Rule, between, choice, sequence
 from tablm.text.tokenizer import Tokenizer
@@ -14,7 +14,7 @@ from tablm.text.tokenizer import Tokenizer
 Spellings = tuple[NDArray[np.intp], NDArray[np.uint8]]  # where each token starts; all their bytes
 
 GEMMA_QUOTE = '<|"|>'
-MARKERS = (*THINKING, *THINKING.values(), *CALLS, *CALLS.values(), GEMMA_QUOTE)
+MARKERS = (*THINKING, *THINKING.values(), *CALLS, *CLOSERS, GEMMA_QUOTE, "[ARGS]", "[CALL_ID]")
 _SPECIAL, _OTHER, _STOP = 0xFF, 0xFE, 0xFF  # a marker's number is its place in MARKERS
 _MARKER = re.compile(f"({'|'.join(map(re.escape, MARKERS))})")
 
