@@ -73,7 +73,7 @@ async def test_with_the_merged_kernels_of_a_real_gpu(files, name, monkeypatch):
 
 
 async def test_long_rope_starts_with_its_original_context(files):
-    model = await tablm.load(f"{files}phi3-long.gguf")
+    model = await tablm.load(f"{files}phi3-long.gguf", precision="exact")
     assert model.context == 64
     model.close()
 

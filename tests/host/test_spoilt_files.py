@@ -28,7 +28,7 @@ from tablm.text.template import ChatTemplate
 from tablm.training.checkpoint import Checkpoint
 from tablm.training.data.origins import BytesSource
 from tests.host.mutations import ODD_VALUES, seeded, spoilt_bytes, spoilt_json, spoilt_values
-from tests.oracles import folders, small_models
+from tests.oracles import dense, folders, small_models
 
 STORED = Path(__file__).parents[1] / "stored"
 ARCHITECTURES = ["gemma3", "gemma4", "llama", "qwen2", "qwen3", "qwen35"]
@@ -132,6 +132,7 @@ def test_any_file_of_a_folder(folder, data):
 def test_the_config_of_each_architecture(data):
     saved = folders.expected()
     configs = [each["config"] for each in (*saved["models"].values(), saved["llama3"])]
+    configs += map(dense.config_of, dense.CASES)
     for config in configs:
         with tolerated:
             stated = translate(data.draw(spoilt_values(config)), "config.json")

@@ -75,6 +75,15 @@ CASES = {
          "logit_scale": 1.25, "attention.head_count_kv": [KV_HEADS] * 2},
         tied=True,
     ),
+    "granite4": Case(
+        "granite",
+        {"model_type": "granitemoehybrid", "layer_types": ["attention"] * 2, "mamba_n_heads": 4,
+         "num_local_experts": 0, "num_experts_per_tok": 0, "shared_intermediate_size": FFN,
+         "position_embedding_type": "rope", "attention_multiplier": 0.3},
+        {"attention.scale": 0.3, "logit_scale": 1.0, "ssm.conv_kernel": 4, "ssm.state_size": 256,
+         "expert_count": 0, "rope.scaling.finetuned": True},
+        tied=True, tuned=False,
+    ),
     "lfm2": Case(
         "lfm2",
         {"model_type": "lfm2", "intermediate_size": None, "block_ff_dim": 110, "norm_eps": 1e-5,
@@ -139,6 +148,20 @@ CASES = {
     ),
 }  # fmt: skip
 TUNED = [name for name, case in CASES.items() if case.tuned]
+# At the published sizes. dense-yarn.golden.npz has transformers' gain and frequencies for each.
+YARNS = {
+    name: {
+        "model_type": "llama", "hidden_size": 128, "intermediate_size": 8, "num_hidden_layers": 1,
+        "num_attention_heads": 2, "max_position_embeddings": 131072, "rope_theta": 150000.0,
+        "rope_scaling": _yarn(4096)[0] | {"factor": 32.0} | own,
+    }
+    for name, own in {
+        "rounded": {},
+        "gpt-oss": {"truncate": False, "beta_fast": 32.0, "beta_slow": 1.0},
+        "stated": {"attention_factor": 0.8, "beta_fast": 16.0, "beta_slow": 2.0},
+        "mscale": {"mscale": 1.0, "mscale_all_dim": 0.707},
+    }.items()
+}  # fmt: skip
 
 
 def _layer(architecture: str, layer: int) -> Iterator[tuple[str, str, tuple[int, ...]]]:
@@ -210,12 +233,28 @@ def _tensors(name: str) -> tuple[Json, Json]:
         if ours.endswith("shortconv.conv"):
             values = values[:, None]
         folder[theirs if theirs.endswith("scalar") else f"{theirs}.weight"] = values.copy()
+    for layer in range(CASES[name].layers) if name == "granite4" else ():
+        mlp = f"model.layers.{layer}.%s.weight"
+        gate, up, down = (folder.pop(mlp % f"mlp.{part}_proj") for part in ("gate", "up", "down"))
+        folder[mlp % "shared_mlp.input_linear"] = np.vstack([gate, up])
+        folder[mlp % "shared_mlp.output_linear"] = down
     if "short_factor" in CASES[name].config.get("rope_scaling", {}):
         for kind in "short", "long":
             weights.vector(f"rope_factors_{kind}", np.array(LONG_ROPE[f"{kind}_factor"]))
     if architecture == "gemma4":
         weights.vector("rope_freqs", np.where(np.arange(HEAD) < HEAD // 4, 1, 1e30))
     return weights.tensors, folder
+
+
+def config_of(name: str) -> Json:
+    case = CASES[name]
+    config = {
+        "num_hidden_layers": case.layers, "max_position_embeddings": CONTEXT, "hidden_size": WIDTH,
+        "intermediate_size": FFN, "num_attention_heads": HEADS, "rope_theta": 500.0,
+        "num_key_value_heads": KV_HEADS, "rms_norm_eps": 1e-5, "vocab_size": VOCABULARY,
+        "tie_word_embeddings": case.tied, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2,
+    } | case.config  # fmt: skip
+    return {k: v for k, v in config.items() if v is not None or k == "sliding_window"}
 
 
 def write(name: str, folder: Path) -> None:
@@ -236,16 +275,9 @@ def write(name: str, folder: Path) -> None:
     metadata["general.architecture"] = case.architecture
     ModelFile(metadata, ours).write(folder / f"{name}.gguf")
 
-    config = {
-        "num_hidden_layers": case.layers, "max_position_embeddings": CONTEXT, "hidden_size": WIDTH,
-        "intermediate_size": FFN, "num_attention_heads": HEADS, "rope_theta": 500.0,
-        "num_key_value_heads": KV_HEADS, "rms_norm_eps": 1e-5, "vocab_size": VOCABULARY,
-        "tie_word_embeddings": case.tied, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2,
-    } | case.config  # fmt: skip
-    config = {k: v for k, v in config.items() if v is not None or k == "sliding_window"}
     (folder / name).mkdir()
     save_file(theirs, folder / name / "model.safetensors")
-    for stem, document in ("config", config), ("tokenizer", folders._tokenizer(metadata)):
+    for stem, document in ("config", config_of(name)), ("tokenizer", folders._tokenizer(metadata)):
         (folder / name / f"{stem}.json").write_text(json.dumps(document))
 
 

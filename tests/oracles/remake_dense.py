@@ -4,6 +4,7 @@ Needs what `remake_adapters.py` does. A case gets its golden only if the peers a
 """
 
 import asyncio
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from tests.oracles import dense, goldens, seeded
 from tests.oracles.llama_cpp import Llama
@@ -67,7 +69,17 @@ def remake(name: str, scratch: Path) -> None:
     np.savez(goldens.path(f"dense-{name}"), **golden)
 
 
+def remake_yarn() -> None:
+    golden = {}
+    for name, config in dense.YARNS.items():
+        settings = transformers.LlamaConfig(**json.loads(json.dumps(config)))
+        frequencies, gain = ROPE_INIT_FUNCTIONS["yarn"](settings)
+        golden[name] = np.array([gain, *frequencies.tolist()])
+    np.savez(goldens.path("dense-yarn"), **golden)
+
+
 if __name__ == "__main__":
+    remake_yarn()
     with tempfile.TemporaryDirectory() as folder:
         for case in sys.argv[1:] or dense.CASES:
             remake(case, Path(folder))

@@ -34,6 +34,7 @@ class Adapter:
             raise UsageError(f"An adapter cannot be made for a {self.architecture}.")
         self._family, self._multimodal = type(family), family.is_multimodal
         self._orders, self._merged = family.gguf_orders(), family.merged_matrices()
+        self._unknown_to_peft = family.unknown_to_peft
         if interleaved:
             self.pairs = self._reordered({n: each.inverse() for n, each in self._orders.items()})
 
@@ -44,7 +45,7 @@ class Adapter:
         """Download it: NAME.gguf for llama.cpp, or NAME.zip, which holds a PEFT folder.
 
         `multimodal` says whether transformers keeps the text model inside a larger one. By
-        default, that is taken to be so for Gemma 4, and for Gemma 3 from 4B up.
+        default, that is taken to be so for Gemma 4, Mistral 3, and Gemma 3 from 4B up.
         """
         await download(file_name, browser.blob(self.file_parts(file_name, multimodal)))
 
@@ -59,6 +60,11 @@ class Adapter:
                 raise UsageError("A GGUF adapter has no place for a classifier. Save NAME.zip.")
             pairs = self._reordered(self._orders) if self._family.gguf_interleaves else self.pairs
             return list(adapter_files.gguf_parts(pairs, self.alpha, self.architecture))
+        if unknown := [name for name in self.pairs if name.endswith(self._unknown_to_peft)]:
+            raise UsageError(
+                f"transformers holds this model's {unknown[0]} in another form, so PEFT could not "
+                'read the adapter. Save NAME.gguf, or fine-tune with targets="attention".'
+            )
         names, inside = (
             self._family.spellings(),
             self._multimodal if multimodal is None else multimodal,

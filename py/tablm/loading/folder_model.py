@@ -27,6 +27,7 @@ async def read_folder(files: ModelFiles) -> Contents:
     names, joined = stated.family.spellings(), JoinedSource(files.name)
     found = await _read_tensors(files, names, joined)
     tensors = {name: stated.family.sanitize(name, info) for name, info in found.items()}
+    tensors = stated.family.regroup(tensors)
     if stated.tied_head:
         tensors.pop("output.weight", None)
     header = Header(stated.metadata, tensors)

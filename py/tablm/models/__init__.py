@@ -27,7 +27,7 @@ def architecture(name: str) -> Callable[[Builder], Builder]:
     """Decorates a class that makes an `nn.Network` of an `nn.Shape`, so that
     `pretrain(architecture=name)` trains it and `load` opens its saved models.
     """
-    if not isinstance(name, str) or name in _modules():
+    if not isinstance(name, str) or hasattr(_modules().get(name), "from_shape"):
         raise UsageError(
             f'Give the architecture a new name: @tablm.architecture("mine"), not {name!r:.40}.'
         )

@@ -1,10 +1,12 @@
 """IBM's Granite: Llama, with four multipliers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
+from typing import ClassVar
 
 from tablm import nn
 from tablm.errors import UnsupportedError
+from tablm.formats.gguf import TensorInfo
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.formats.transformers_config import TransformersConfig
 from tablm.models import llama
@@ -18,6 +20,7 @@ MULTIPLIERS = {
     "attention.scale": "attention_multiplier",
     "logit_scale": "logits_scaling",
 }
+MAMBA = ("conv_kernel", "state_size", "group_count", "inner_size", "time_step_rank")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,7 @@ class Config(llama.Config):
     residual_scale: float
     score_scale: float
     logit_divisor: float
+    is_4_0: bool
 
 
 class Block(llama.Block):
@@ -47,6 +51,7 @@ class Granite(llama.Llama):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.blk = [Block(config, layer) for layer in range(config.layers)]
+        self.unknown_to_peft = ("ffn_gate", "ffn_up", "ffn_down") if config.is_4_0 else ()
 
     def embed(self, tokens: Tensor) -> Tensor:
         return super().embed(tokens) * self.config.embedding_scale
@@ -66,6 +71,8 @@ class Granite(llama.Llama):
             residual_scale=file.number("residual_scale", 0) or 1,
             score_scale=file.number("attention.scale", 0) or config.head_size**-0.5,
             logit_divisor=file.number("logit_scale") or 1,
+            # Its files describe Mamba layers, even where it has none.
+            is_4_0=sum(file.count(f"ssm.{key}", 0) for key in MAMBA) > 0,
         )
 
     @classmethod
@@ -73,3 +80,38 @@ class Granite(llama.Llama):
         settings, divisors = super().restate(config)
         scales = {ours: config.number(theirs, 1.0) for ours, theirs in MULTIPLIERS.items()}
         return settings | scales, divisors
+
+
+class Granite4(Granite):
+    """The folders of Granite 4.0 that have neither Mamba layers nor experts."""
+
+    model_type = "granitemoehybrid"
+    names: ClassVar = {
+        **Granite.names,
+        ".shared_mlp.input_linear": ".ffn_gate_up",
+        ".shared_mlp.output_linear": ".ffn_down",
+    }
+
+    @classmethod
+    def restate(cls, config: TransformersConfig) -> Settings:
+        kinds = config.values.get("layer_types")
+        if kinds not in ([kind] * config.layers for kind in ("attention", "full_attention")):
+            raise UnsupportedError(f"{config.name} has Mamba layers, which tablm cannot run.")
+        config.require("num_local_experts", 0)
+        settings, divisors = super().restate(config)
+        return settings | {
+            "feed_forward_length": config.count("shared_intermediate_size"),
+            "rope.scaling.finetuned": config.values.get("position_embedding_type") == "rope",
+            "ssm.conv_kernel": config.count("mamba_d_conv", 4),
+        }, divisors
+
+    @classmethod
+    def regroup(cls, tensors: dict[str, TensorInfo]) -> dict[str, TensorInfo]:
+        for name, both in list(tensors.items()):
+            if name.endswith("ffn_gate_up.weight") and both.shape and not both.shape[0] % 2:
+                gate = replace(tensors.pop(name), shape=(both.shape[0] // 2, *both.shape[1:]))
+                tensors[name.replace("gate_up", "gate")] = gate
+                tensors[name.replace("gate_up", "up")] = replace(
+                    gate, offset=gate.offset + gate.nbytes
+                )
+        return tensors

@@ -71,6 +71,7 @@ class Transformer(nn.Network, ABC):
     adds_bos: ClassVar[bool] = False  # whatever a folder's tokenizer says
     visible_tokens: ClassVar[tuple[str, ...]] = ()  # special in its files, yet part of a reply
     gguf_interleaves: ClassVar[bool] = False  # whether GGUFs reorder any matrix: see `gguf_orders`
+    unknown_to_peft: tuple[str, ...] = ()  # matrices that transformers holds in another form
     recipe = Recipe()
     may_pool: ClassVar[bool] = False  # whether a folder is searched for the stages of an embedder
     outer_name: ClassVar[str] = "model"  # what transformers calls all but the head
@@ -132,6 +133,11 @@ class Transformer(nn.Network, ABC):
     def sanitize(cls, name: str, info: TensorInfo) -> TensorInfo:
         """A folder's tensor as a GGUF would hold it under this name."""
         return info
+
+    @classmethod
+    def regroup(cls, tensors: dict[str, TensorInfo]) -> dict[str, TensorInfo]:
+        """A folder's tensors, with those cut apart that a GGUF holds apart."""
+        return tensors
 
     def use_context(self, tokens: int) -> None:
         """Is told, before its first pass, the most tokens that a sequence may have."""
