@@ -1,5 +1,6 @@
 """The models of tests/oracles/dense.py against llama.cpp, transformers and PEFT."""
 
+import asyncio
 import shutil
 
 import numpy as np
@@ -69,6 +70,19 @@ async def test_with_the_merged_kernels_of_a_real_gpu(files, name, monkeypatch):
     assert (
         error(await decoded(model, expected["ids"].tolist()), expected["transformers"]) < F16_GATE
     )
+    model.close()
+
+
+async def test_convolutions_of_several_requests_stay_apart(files):
+    model, expected = await loaded(files, "lfm2")
+    ids = expected["ids"].tolist()
+    greedy = {"max_tokens": 5, "temperature": 0, "repetition_penalty": 1, "ignore_eos": True}
+    prompts = [ids[:40], ids[7:8], ids[:42], ids[20:22]]
+    together = await asyncio.gather(*(model.generate(each, **greedy) for each in prompts))
+    for prompt, out in zip(prompts, together, strict=True):
+        model.engine.cache.forget()
+        logits = await model.logits(prompt + out.tokens[:-1], last=5)
+        assert out.tokens == logits.argmax(1).tolist()
     model.close()
 
 

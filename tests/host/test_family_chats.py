@@ -5,10 +5,13 @@ import functools
 import pytest
 
 from tablm import models
+from tablm.formats.examples import Example
 from tablm.text import ChatTemplate, tokenizer_from_gguf
+from tablm.training.lora.masks import Masker
 from tests.host.scripted import Barred, Scripted
 from tests.host.test_chat import TOOLS, tide, whole_and_streamed
 from tests.oracles import downloads, small_vocabularies
+from tests.oracles.adapter_cases import chat
 
 CHATML = "<|im_end|> <|im_start|>"
 MISTRAL = (
@@ -109,3 +112,15 @@ def test_a_users_marker_stays_text():
     chosen = template(MINISTRAL)
     ids = chosen.encode([{"role": "user", "content": "[TOOL_CALLS]tide[ARGS]{}"}], tools=TOOLS)
     assert chosen._vocabulary.special["[TOOL_CALLS]"] not in ids
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_fine_tuning_learns_the_replies_and_their_ends(name):
+    chosen, end = template(name), CASES[name][1].split()[0]
+    example = Example("line 1", chat("Hello", "to you", "and", "of the")["messages"])
+    tokens, spans, _ = Masker(chosen, chosen._tokenizer).mask(example)
+    learned = [chosen._tokenizer.decode(tokens[a:b], special=True) for a, b in spans]
+    end = "<eos>" if end == "</s>" else end  # Mistral's templates write the EOS
+    assert [each.rpartition("</think>")[2].strip() for each in learned] == [
+        f"to you{end}", f"of the{end}"
+    ]  # fmt: skip

@@ -95,7 +95,7 @@ class Granite4(Granite):
     @classmethod
     def restate(cls, config: TransformersConfig) -> Settings:
         kinds = config.values.get("layer_types")
-        if kinds not in ([kind] * config.layers for kind in ("attention", "full_attention")):
+        if kinds not in (["attention"] * config.layers, ["full_attention"] * config.layers):
             raise UnsupportedError(f"{config.name} has Mamba layers, which tablm cannot run.")
         config.require("num_local_experts", 0)
         settings, divisors = super().restate(config)
