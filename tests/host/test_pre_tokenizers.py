@@ -71,7 +71,7 @@ def test_ids_equal_llama_cpp(name):
 
 def test_falcon3_equals_an_earlier_tokenizers_package():
     encode = tokenizer_from_json(cases.as_json(cases.FALCON3)).encode
-    found = "".join(digest(encode(text), 2) for text in STRINGS)
+    found = "".join(digest(encode(text), 2) for text in cases.FALCON3_TEXTS)
     assert found == json.loads(cases.PATH.read_text())["falcon3.json"]
 
 

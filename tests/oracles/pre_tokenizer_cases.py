@@ -8,6 +8,7 @@ It also needs `tokenizers` 0.23, since 1.0 cannot read Falcon 3's steps.
 import functools
 import json
 import random
+import re
 import tempfile
 from pathlib import Path
 
@@ -28,12 +29,16 @@ FALCON3 = [
     {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True},
     {"type": "Digits", "individual_digits": True},
 ]
+# Its punctuation goes by an old Unicode.
+FALCON3_TEXTS = [
+    re.sub("[\u0870-\u08ff\u2e43-\u2e5d\U00010000-\U00033fff]", "", s) for s in strings(500, seed=1)
+]
 PHI3_TOKENS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|end|>", "<|user|>", "<think>")
 
 
 @functools.cache
 def pairs():
-    """Tokens and merges. Half of all pairs of bytes merge, in a seeded order; three words have no merge."""
+    """Tokens and merges. Half of all pairs of bytes merge, and three words have no merge."""
     alphabet, draw = spell_bytes(bytes(range(256))), random.Random(0).random
     used = alphabet[:0xF5]  # by UTF-8
     merges = sorted((f"{a} {b}" for a in used for b in used), key=lambda _: draw())[:30_000]
@@ -77,11 +82,11 @@ def texts(name):
 def main():
     from tokenizers import Tokenizer
 
-    from tests.host.test_tokenizer_json import STRINGS
     from tests.oracles.llama_cpp import Llama
 
     falcon3 = Tokenizer.from_str(as_json(FALCON3))
-    result = {"falcon3.json": "".join(digest(falcon3.encode(text).ids, 2) for text in STRINGS)}
+    ids = (falcon3.encode(text).ids for text in FALCON3_TEXTS)
+    result = {"falcon3.json": "".join(digest(each, 2) for each in ids)}
     with tempfile.TemporaryDirectory() as folder:
         for name in NAMES:
             path = write_gguf(Path(folder) / f"{name}.gguf", metadata(name))

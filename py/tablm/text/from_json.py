@@ -13,7 +13,7 @@ from typing import Any
 
 from tablm.errors import Error, FormatError, UnsupportedError, UsageError
 from tablm.text.bpe import ByteLevelBpe, Prefix, SentencePieceBpe, rank_by_merges
-from tablm.text.pre_tokenizers import DIGIT, GPT2, PATTERNS, PUNCTUATION
+from tablm.text.pre_tokenizers import DIGIT, GAPLESS, GPT2, PATTERNS, PUNCTUATION
 from tablm.text.segmenter import Segmenter
 from tablm.text.tokenizer import Frame, Tokenizer
 from tablm.text.vocabulary import WHITE_SPACE, Kind, Vocabulary, end_tokens
@@ -27,8 +27,6 @@ _KEYS_OF_MODELS = {"merges": "BPE", "max_input_chars_per_word": "WordPiece", "un
 
 # The known chains, in the terms of `_describe`.
 _BYTE_LEVEL_CHAINS = {tuple(f"Split {p}" for p in chain): name for name, chain in PATTERNS.items()}
-# These match all of a text, so a step that keeps only their matches loses nothing.
-_GAPLESS = (*PATTERNS["llama-bpe"], *PATTERNS["gpt-4o"], *PATTERNS["tekken"])
 _SENTENCEPIECE_CHAINS: dict[tuple[str, ...], Prefix] = {
     ("Replace spaces",): "none",
     ("Replace spaces", "Split at spaces"): "none",  # Gemma; there are none left to split at
@@ -237,7 +235,7 @@ def _describe(step: Json) -> str:
     match step:
         case {"invert": True, "behavior": "Removed", "pattern": pattern}:
             kept = _describe({"type": step["type"], "pattern": pattern})
-            if kept.removeprefix("Split ") in _GAPLESS:
+            if kept.removeprefix("Split ") in GAPLESS:
                 return kept
         case {"invert": True}:
             pass

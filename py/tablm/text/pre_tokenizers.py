@@ -67,6 +67,8 @@ PATTERNS = {
         r"|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|" + _SPACES,
     ),
 }
+# The patterns that leave nothing between their matches.
+GAPLESS = {chain[-1] for name, chain in PATTERNS.items() if not name.startswith("deepseek")}
 # Where llama.cpp has other patterns for a name.
 LLAMA_CPP_PATTERNS = PATTERNS | {
     "falcon3": PATTERNS["llama-bpe"],

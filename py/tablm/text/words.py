@@ -9,7 +9,7 @@ import functools
 import itertools
 import re
 
-from tablm.text.pre_tokenizers import LLAMA_CPP_PATTERNS, PATTERNS
+from tablm.text.pre_tokenizers import GAPLESS, LLAMA_CPP_PATTERNS, PATTERNS
 from tablm.text.unicode_classes import RUNS
 from tablm.text.vocabulary import WHITE_SPACE
 
@@ -45,8 +45,11 @@ def split_words(text: str, pre_tokenizer: str, *, like_llama_cpp: bool = False) 
             view = _WIDE_SPACE.sub("\t", text) if like_llama_cpp else text
         if view is not seen:
             words, seen = _cut_alike(view, words), view
-        parts = map(compiled(pattern).split, words)
-        words = list(filter(None, itertools.chain.from_iterable(parts)))
+        regex = compiled(pattern)
+        if pattern in GAPLESS:  # which is quicker
+            words = [word for piece in words for word in regex.findall(piece)]
+        else:
+            words = [word for piece in words for word in regex.split(piece) if word]
     return words if seen is text else _cut_alike(text, words)
 
 
@@ -63,7 +66,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
     pattern = pattern.replace(r"\s+$", r"(?<!\s)\s+$")
     bracketed = re.sub(r"\[((?:\\.|[^]])*)]|(\\p{\w+})", r"[\1\2]", pattern)
     plain = re.sub(r"\\p{(\w+)}", lambda match: _CLASSES[match[1]], bracketed)
-    return re.compile(f"({plain})", re.ASCII)
+    return re.compile(plain if pattern in GAPLESS else f"({plain})", re.ASCII)
 
 
 def outline(text: str) -> str:
