@@ -75,5 +75,6 @@ async def test_an_address_with_a_login_is_explained_without_it(host, monkeypatch
 @pytest.mark.parametrize("status", [429, 503])
 async def test_the_hubs_window_is_no_wait_while_requests_remain(hub, monkeypatch, status):
     fault = {"kind": status, "headers": {"RateLimit": '"resolvers";r=2990;t=215'}}
-    await Remote.open(hub, monkeypatch, {"own/tiny/m.gguf": "llama.gguf"}, faults=[fault])
+    files = {"own/tiny/m.gguf": "llama.gguf"}
+    await Remote.open(hub, monkeypatch, files, faults=[fault], exposed="Content-Range, RateLimit")
     assert await (await open_source(f"{hub}/own/tiny/resolve/main/m.gguf")).read(0, 4) == b"GGUF"

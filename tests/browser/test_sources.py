@@ -38,12 +38,12 @@ async def test_the_ways_to_name_a_file_on_the_hub(hub, models, monkeypatch):
 
 async def test_a_repository_with_no_obvious_choice_lists_its_models(hub, models, monkeypatch):
     files = {path: file for path, file in REPOSITORY.items() if "tiny-Q4_K_M" not in path}
-    await Remote.open(hub, monkeypatch, files)
+    await Remote.open(hub, monkeypatch, files | {"own/tiny/wide-F16.gguf": "other.gguf"})
     for source, cause in [("own/tiny", "several models"), ("own/tiny:Q4_K", "no Q4_K")]:
         with pytest.raises(tablm.ChoiceError, match=f"(?s){cause}.*own/tiny:tiny-F16") as caught:
             await tablm.load(source)
         split, *others = caught.value.choices
-        assert others == ["own/tiny:tiny-BF16.gguf", "own/tiny:tiny-F16.gguf"]
+        assert others == [f"own/tiny:{n}.gguf" for n in ("tiny-BF16", "tiny-F16", "wide-F16")]
     await loads_right(split, models)
 
 
@@ -85,7 +85,7 @@ async def test_each_refusal_of_the_hub_is_explained(hub, models, monkeypatch):
         with pytest.raises(tablm.SourceError, match=cause):
             await tablm.load(source)
     limit = {"kind": 429, "headers": {"RateLimit": '"resolvers";r=0;t=215'}}
-    await remote.set(faults=[limit])
+    await remote.set(faults=[limit], exposed="ETag, Content-Range, Link, RateLimit")
     with pytest.raises(tablm.SourceError, match=r"429.*too many requests.*215 seconds.*token"):
         await tablm.load("own/tiny")
     assert len(await remote.set(faults=[{"kind": 503, "times": 99}])) == 1

@@ -30,7 +30,7 @@ class State:
     faults: list[dict] = field(default_factory=list)
     ranges: bool = True
     etags: bool = True
-    exposed: str = "ETag, Content-Range, Link, X-Error-Code, RateLimit"
+    exposed: str = "ETag, Content-Range, Link, X-Error-Code"  # not RateLimit
     preflights: bool = False  # whether the CDN allows them
     down: bool = False
 
@@ -75,6 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
             "method": self.command,
             "path": self.path,
             "token": self.headers.get("Authorization"),
+            "referrer": self.headers.get("Referer"),
             "bytes": 0,
         }
         self.hub.log.append(self.entry)

@@ -189,7 +189,7 @@ async def _read_tensor_entry(cursor: "_Cursor") -> TensorInfo:
     if kind not in TENSOR_TYPES:
         raise UnsupportedError(
             f"The tensor {name!r} of {cursor.name} has the unknown ggml type {kind}. "
-            "Use another quantization of the model, such as Q4_K_M."
+            f"Use another quantization of the model, such as {other_types(cursor.name)}."
         )
     type_name, block, _ = TENSOR_TYPES[kind]
     if math.prod(sizes[:1]) % block:
@@ -280,3 +280,10 @@ class _Cursor:
             )
         self._window = self._window[self._at :] + data
         self._window_offset, self._at = position, 0
+
+
+def other_types(file: str) -> str:
+    """Types to advise in place of a file that cannot be used: never the one in its name."""
+    return " or ".join(
+        [kind for kind in ("Q4_K_M", "Q8_0", "Q4_0") if kind not in file.upper()][:2]
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from tablm import models
 from tablm.errors import FormatError, MissingFileError, UnsupportedError
-from tablm.formats.gguf import Header, TensorInfo, read_header
+from tablm.formats.gguf import Header, TensorInfo, other_types, read_header
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.loading.contents import Contents, abridged
 from tablm.storage.choosing import part_name
@@ -121,7 +121,7 @@ def _refuse_other_kinds(metadata: dict[str, Any], name: str) -> None:
     if "prism.hadamard.version" in metadata:  # it would load, and write nonsense
         raise UnsupportedError(
             f"{name} has weights that expect a Hadamard transform of their input, which tablm "
-            "lacks. Choose an ordinary file, such as Q4_K_M."
+            f"lacks. Choose an ordinary file, such as {other_types(name)}."
         )
 
 

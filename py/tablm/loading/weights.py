@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tablm import browser, gpu, nn
 from tablm.browser import JsValue
 from tablm.errors import FormatError, UnsupportedError
-from tablm.formats.gguf import TensorInfo
+from tablm.formats.gguf import TensorInfo, other_types
 from tablm.formats.transformers_tensors import AdjustedTensor
 from tablm.gpu.view import round_up
 from tablm.ops import SlicedTensor, Tensor
@@ -67,7 +67,8 @@ def check(weights: Mapping[str, Tensor], tensors: Mapping[str, TensorInfo], file
         if info.type not in gpu.weight_types():
             raise UnsupportedError(
                 f"{file} stores {info.name} as {info.type}. tablm reads "
-                f"{', '.join(gpu.weight_types())}: choose another file, such as Q4_K_M or Q8_0."
+                f"{', '.join(gpu.weight_types())}: "
+                f"choose another file, such as {other_types(file)}."
             )
         if len(info.shape) == 1 and gpu.layout(info.type).quantized:
             raise UnsupportedError(

@@ -1,5 +1,6 @@
 """Which of the files of a repository, or of those picked, is the model."""
 
+import math
 import posixpath
 import re
 from collections.abc import Callable, Collection
@@ -11,8 +12,19 @@ USUAL_TYPE = "Q4_K_M"
 MOST_SHOWN = 40
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.I)
-# What lies beside a model: a vision encoder, a draft model, the statistics for quantizing.
-_COMPANION = re.compile(r"mmproj|^mtp-|imatrix\w*\.gguf$", re.I)
+_DRAFT = re.compile(r"(^|/)(dflash|dspark|eagle3|mtp)[-/][^/]*$", re.I)
+# What else lies beside a model: a vision encoder, the statistics for quantizing.
+_COMPANION = re.compile(r"mmproj[^/]*$|imatrix\w*\.gguf$", re.I)
+# About how many bits a file of each type spends on a weight.
+_BITS = {
+    "Q2_K": 3.2, "IQ3_XXS": 3.3, "IQ3_S": 3.6, "Q3_K_S": 3.6, "IQ3_M": 3.8, "Q3_K_M": 4.0,
+    "Q3_K_XL": 4.1, "Q3_K_L": 4.3, "MXFP4": 4.4, "MXFP4_MOE": 4.4, "IQ4_XS": 4.5, "Q4_0": 4.6,
+    "IQ4_NL": 4.65, "Q4_K_S": 4.7, "Q4_K_M": 4.9, "Q4_K": 4.9, "Q4_K_XL": 5.0, "Q4_K_L": 5.1,
+    "Q4_1": 5.2, "Q5_K_S": 5.55, "Q5_0": 5.6, "Q5_K_M": 5.7, "Q5_K_XL": 5.8, "Q5_1": 6.0,
+    "Q6_K": 6.6, "Q6_K_XL": 7.2, "Q8_0": 8.5, "Q8_K_XL": 10, "F16": 16, "FP16": 16, "BF16": 16.1,
+    "F32": 32,
+}  # fmt: skip
+_TYPED = re.compile(rf"(.*?)[-_.]?(?:UD-)?(?<![a-z0-9])({'|'.join(_BITS)})(?![a-z0-9_])(.*)", re.I)
 
 
 def part_name(name: str, number: int) -> str:
@@ -25,8 +37,13 @@ def choose(paths: Collection[str], wanted: str, place: str, spell: Callable[[str
     ggufs = sorted({part_name(path, 1) for path in paths if path.lower().endswith(".gguf")})
     tensors = sorted(path for path in paths if path.lower().endswith(".safetensors"))
     configs = sorted({posixpath.join(posixpath.dirname(p), CONFIG) for p in tensors} & set(paths))
-    models = [g for g in ggufs if not _COMPANION.search(posixpath.basename(g))]
-    everything = [*models, *configs] or [*ggufs, *tensors]
+    models, drafts = _models(paths), [path for path in ggufs if _DRAFT.search(path)]
+    everything = [*models, *configs] or [p for p in (*ggufs, *tensors) if p not in drafts]
+    if drafts and not everything:
+        raise MissingFileError(
+            f"There is no model in {place}, only drafts such as {drafts[0]}, which guess ahead "
+            "for a model. Load the model that they were made for."
+        )
     if not everything:
         raise MissingFileError(
             f"There is no model in {place}: tablm reads a GGUF file, or config.json with "
@@ -44,9 +61,32 @@ def choose(paths: Collection[str], wanted: str, place: str, spell: Callable[[str
         return found[0]
     choices = [spell(path) for path in found or everything]
     problem = "There are several models" if found else f"There is no {wanted}"
+    if not found and wanted.lower() in (posixpath.basename(path).lower() for path in drafts):
+        problem = f"{wanted} is only a draft for a model"
     more = f"\n  and {len(choices) - MOST_SHOWN} more" if len(choices) > MOST_SHOWN else ""
     listed = "".join(f"\n  {choice}" for choice in choices[:MOST_SHOWN])
     raise ChoiceError(f"{problem} in {place}. Choose one:{listed}{more}", choices)
+
+
+def nearest(paths: Collection[str], like: str = USUAL_TYPE) -> str | None:
+    """The GGUF whose type is nearest in size to that in the name `like`, if all are one model."""
+    typed = {p: m for p in _models(paths) if (m := _TYPED.match(posixpath.basename(p)))}
+    names = {(match[1] + _PART.sub("", match[3])).lower() for match in typed.values()}
+    if len(names) != 1 or not (goal := _TYPED.match(like)):
+        return None
+
+    def distance(path: str) -> tuple[float, bool]:
+        return abs(math.log(_BITS[typed[path][2].upper()] / _BITS[goal[2].upper()])), "UD-" in path
+
+    best = min(map(distance, typed))
+    first, *others = (path for path in typed if distance(path) == best)
+    # The same name in several folders may be several models.
+    return None if any(typed[p][0] == typed[first][0] for p in others) else first
+
+
+def _models(paths: Collection[str]) -> list[str]:
+    ggufs = {part_name(path, 1) for path in paths if path.lower().endswith(".gguf")}
+    return sorted(path for path in ggufs if not (_DRAFT.search(path) or _COMPANION.search(path)))
 
 
 def _of_type(paths: list[str], kind: str) -> list[str]:

@@ -108,7 +108,9 @@ class Client:
         if self.token and hub.owns(url):  # the browser drops it at a redirect to another origin
             headers["Authorization"] = f"Bearer {self.token}"
         cache = "default" if self.http_cache else "no-store"
-        options = browser.to_js({"headers": headers, "cache": cache})
+        options = browser.to_js(
+            {"headers": headers, "cache": cache, "referrerPolicy": "no-referrer"}
+        )
         transfer = _transfer_class().new(1000 * SILENCE_SECONDS / (10 if self.hasty else 1))
         try:
             response = await transfer.start(url, options)
@@ -131,9 +133,11 @@ class Client:
         except TransientError:
             raise
         except SourceError:
+            in_chrome = "Chrome/" in browser.scope().navigator.userAgent
+            advice = "Try again" if in_chrome else "Use Chrome or Edge"
             raise TransientError(
                 f"{shown(url)} needs the token, and the request with it was blocked on its way to "
-                "the Hub's file server. Use Chrome or Edge, or download the file and pick it.",
+                f"the Hub's file server. {advice}, or download the file and pick it.",
                 unreachable=True,
             ) from None
 
@@ -154,13 +158,20 @@ class Client:
         if status in TRANSIENT_STATUSES:
             wait = _asked_wait(reply)
             cause = "It has had too many requests." if status == 429 else "It is busy or failing."
-            more = " A token raises the limit." if on_hub and status == 429 else ""
-            when = f"in {wait:,.0f} seconds" if wait else "later"
+            limited = on_hub and status == 429  # a page may not see for how long
+            more = " A token raises the limit." if limited and not self.token else ""
+            when = f"in {wait:,.0f} seconds" if wait else "in 5 minutes" if limited else "later"
             return TransientError(f"{answered} {cause} Try again {when}.{more}", wait)
+        at_cdn = on_hub and reply.response.redirected and not hub.owns(reply.response.url)
+        if at_cdn and status in (401, 403):  # it sees no token, and each try is signed anew
+            return TransientError(
+                f"{answered} The Hub allowed the download, but its file server refused it. "
+                "Try again later, or on another network."
+            )
         if on_hub and (advice := hub.advice(status, reply.header("X-Error-Code"), self.token)):
             return SourceError(f"{answered} {advice}")
         if status in (404, 410):
-            names = ", ".join(hub.SHORT_NAMES)
+            names = ", ".join(n for n, (at, _) in hub.SHORT_NAMES.items() if at not in reply.url)
             return MissingFileError(
                 answered, advice=f"Check the address, or give a short name: {names}."
             )
@@ -181,7 +192,8 @@ def checked_token(token: object) -> str | None:
 
 def _asked_wait(reply: Reply) -> float:
     stated = re.fullmatch(r"(\d{1,9})", reply.header("Retry-After").strip())
-    # The Hub sends RateLimit with every answer. Its time matters only when no request remains.
+    # The Hub sends RateLimit with every answer, but may hide it from pages. Its time matters only
+    # when no request remains.
     stated = stated or re.search(r"\br=0\s*;\s*t=(\d{1,9})", reply.header("RateLimit"))
     return float(stated[1]) if stated else 0
 

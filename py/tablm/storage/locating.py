@@ -7,12 +7,12 @@ from dataclasses import replace
 from urllib.parse import unquote, urljoin, urlsplit
 
 from tablm import browser
-from tablm.errors import MissingFileError, SourceError, UsageError
+from tablm.errors import ChoiceError, MissingFileError, SourceError, UsageError
 from tablm.storage import cache, http, hub
 from tablm.storage.cache import CachedModel
 from tablm.storage.cache_entry import Entry
 from tablm.storage.cache_manifest import digest
-from tablm.storage.choosing import CONFIG, choose, part_name
+from tablm.storage.choosing import CONFIG, USUAL_TYPE, choose, nearest, part_name
 from tablm.storage.http import Client
 from tablm.storage.model_files import CachedFiles, ModelFiles, PickedFiles, ServedFiles
 from tablm.storage.remote import file_name
@@ -38,6 +38,8 @@ async def locate(source: object, token: object = None, *, cache: bool = True) ->
         main = choose(urls, "", "this list", lambda name: http.shown(urls.get(name, name)))
         return ServedFiles(urls.get(main) or _beside(texts[0], main), client, cache, urls)
     if address := hub.parse(texts[0]):
+        if texts[0].lower() in hub.SHORT_NAMES and address.file != CONFIG:
+            return await _by_short_name(address, client, cache)
         if address.file:
             url = address.url(part_name(address.file, 1))
             return ServedFiles((cache and await _cached_folder(url)) or url, client, cache)
@@ -123,24 +125,63 @@ async def _at_url(url: str, client: Client, cache: bool) -> ModelFiles:
     return files
 
 
-async def _in_repository(address: hub.Address, client: Client, cache: bool) -> ModelFiles:
+async def _by_short_name(address: hub.Address, client: Client, cache: bool) -> ModelFiles:
+    """Repositories rename and delete their files, so another may have to stand in."""
+    files = ServedFiles(address.url(address.file), client, cache)
+    try:
+        await files.open(files.main)
+        return files
+    except MissingFileError:
+        paths, cause = await list_files(address, client), "is no longer in"
+        others = [path for path in paths if path != address.file]
+        main = nearest(others, address.file) or _choose_in(address, others)
+    except SourceError:
+        paths, cause = await _cached_paths(address) if cache else [], "cannot be had from"
+        if not (main := nearest(paths, address.file) or ""):
+            raise
+    other = _served(address, main, paths, client, cache)
+    other.notes.append(f"{address.file} {cause} {address.repository}, so this is {main}.")
+    return other
+
+
+def _choose_in(address: hub.Address, paths: list[str]) -> str:
     def spell(path: str) -> str:
         plain = address.revision == "main" and not address.folder
         return f"{address.repository}:{path}" if plain else address.url(path)
 
-    def main_of(paths: list[str]) -> str:
-        return choose(paths, address.wanted, address.repository, spell)
+    return choose(paths, address.wanted, address.repository, spell)
+
+
+async def _in_repository(address: hub.Address, client: Client, cache: bool) -> ModelFiles:
+    def main_of(paths: list[str]) -> tuple[str, bool]:
+        """And whether its type stands in for the usual one."""
+        try:
+            return _choose_in(address, paths), False
+        except ChoiceError:
+            if address.wanted or not (main := nearest(paths)):
+                raise
+            return main, USUAL_TYPE not in main.upper()
 
     cached, main = await _cached_paths(address) if cache else [], None
     with contextlib.suppress(UsageError, MissingFileError):
-        main = main_of(cached)
+        main, _ = main_of(cached)
     try:
         paths = await list_files(address, replace(client, hasty=bool(main)))
     except SourceError:
         if not main:
             raise
         paths = cached  # opening the first file says why
-    main = main_of(paths)
+    main, stands_in = main_of(paths)
+    files = _served(address, main, paths, client, cache)
+    if stands_in:
+        place = "The cache" if paths is cached else address.repository
+        files.notes.append(f"{place} has no {USUAL_TYPE}, so this is the nearest type: {main}.")
+    return files
+
+
+def _served(
+    address: hub.Address, main: str, paths: list[str], client: Client, cache: bool
+) -> ModelFiles:
     folder = posixpath.dirname(main)
     inside = posixpath.join(folder, "")
     known = {p.removeprefix(inside): address.url(p) for p in paths if p.startswith(inside)}
