@@ -1,5 +1,6 @@
 """The models of tests/oracles/dense.py against llama.cpp, transformers and PEFT."""
 
+import asyncio
 import shutil
 
 import numpy as np
@@ -29,7 +30,8 @@ def files(tmp_path_factory):
 
 async def loaded(files, name, ending=".gguf", precision="exact"):
     context = dense.CASES[name].context
-    model = await tablm.load(files + name + ending, precision=precision, context=context)
+    source = files + name + ending
+    model = await tablm.load(source, precision=precision, context=context, cache=False)
     assert model.notes == ()
     return model, await golden(files, f"dense-{name}")
 
@@ -71,8 +73,21 @@ async def test_with_the_merged_kernels_of_a_real_gpu(files, name, monkeypatch):
     model.close()
 
 
+async def test_convolutions_of_several_requests_stay_apart(files):
+    model, expected = await loaded(files, "lfm2")
+    ids = expected["ids"].tolist()
+    greedy = {"max_tokens": 5, "temperature": 0, "repetition_penalty": 1, "ignore_eos": True}
+    prompts = [ids[:40], ids[7:8], ids[:42], ids[20:22]]
+    together = await asyncio.gather(*(model.generate(each, **greedy) for each in prompts))
+    for prompt, out in zip(prompts, together, strict=True):
+        model.engine.cache.forget()
+        logits = await model.logits(prompt + out.tokens[:-1], last=5)
+        assert out.tokens == logits.argmax(1).tolist()
+    model.close()
+
+
 async def test_long_rope_starts_with_its_original_context(files):
-    model = await tablm.load(f"{files}phi3-long.gguf")
+    model = await tablm.load(f"{files}phi3-long.gguf", precision="exact")
     assert model.context == 64
     model.close()
 
