@@ -149,13 +149,14 @@ async def test_calls_at_the_same_time_and_a_lost_gpu(tiny, case):
     assert error(await model.embed(case.texts), expected) < GATE
 
 
-async def test_a_chat_model_embeds_with_a_pooling_and_beyond_the_rows_of_a_prompt(models):
-    model = await shared_model(models, "llama")
+@pytest.mark.parametrize("name", ["llama", "qwen35"])
+async def test_a_chat_model_embeds_with_a_pooling_and_beyond_the_rows_of_a_prompt(models, name):
+    model = await shared_model(models, name)
     with pytest.raises(tablm.UsageError, match=r"no embedding model.*pooling="):
         await model.embed(["Hello"])
     with pytest.raises(tablm.UsageError, match="is no reranker"):
         await model.rerank("Hello", ["Hello"])
-    ids = [model.tokenizer.bos_id, *range(3, 200), *range(3, 200), *range(3, 200)]
+    ids = model.tokenizer.encode("", bos=model.tokenizer.adds_bos) + [*range(3, 200)] * 3
     states = (await model.activations(ids, keep="final"))["final"]
     for pooling, expected in {"mean": states.mean(axis=0), "last": states[-1]}.items():
         vectors = await model.embed([ids[:9], ids], pooling=pooling, normalize=False)
