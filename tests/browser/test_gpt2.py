@@ -121,6 +121,8 @@ async def test_lora_learns_and_its_adapter_reads_back(tiny):
 async def test_loras_gradients_match_peft(tiny, expected):
     model = await tablm.load(tiny, precision="exact", cache=False)
     settings = {"start_from": tiny + "adapter/", "context": 8, "learning_rate": 0}
+    with pytest.raises(tablm.UsageError, match="context must be a number from 2 to 48"):
+        await tablm.finetune(model, [CLEAN], context=64)
     run = await tablm.finetune(model, [CLEAN], **settings)
     await run.train(1)
     gradients = await read(run, "gradients")

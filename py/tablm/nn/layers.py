@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tablm import ops
+from tablm.errors import UnsupportedError
 from tablm.nn.initializers import Initializer
 from tablm.nn.module import Module, Part, parameter
 from tablm.nn.points import point
 from tablm.ops import Tensor
+from tablm.ops.embed import SortedTokens
 
 
 class LowRank(NamedTuple):
@@ -58,6 +60,8 @@ class Embedding(Module):
 
     def __call__(self, tokens: Tensor) -> Tensor:
         if isinstance(self.weight, DiskTable):
+            if isinstance(tokens, SortedTokens):  # nobody fetches the rows of these
+                raise UnsupportedError("This needs the whole model: load it with low_memory=False.")
             return ops.embed(replace(self.weight.order, shape=tokens.shape), self.weight.held)
         return ops.embed(tokens, self.weight)
 

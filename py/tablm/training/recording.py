@@ -48,7 +48,7 @@ class Jitted:
     """From `tablm.jit`. Await a call for its result."""
 
     def __init__(self, function: Callable[..., Any], seed: int) -> None:
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function, updated=())
         self._function, self._seed, self._calls = function, seed, 0
         self._recordings: dict[Hashable, _Recording] = {}
         self._lock = asyncio.Lock()

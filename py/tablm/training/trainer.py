@@ -104,7 +104,8 @@ class Trainer(ABC):
         counted, reads = np.array(list(map(self._counted, batches))), []
         shares = (counted / counted.sum()).astype(np.float32)
         for index, batch in enumerate(batches):
-            self.arena.write(self._adding, np.array([index], np.float32))
+            if len(batches) > 1:
+                self.arena.write(self._adding, np.array([index], np.float32))
             self.arena.write(self._seed, np.array([self.config.seed % 2**32, first + index], "u4"))
             self.arena.write(self._shares, shares[index])
             self._run("gradients", batch)

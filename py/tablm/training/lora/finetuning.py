@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from tablm import models
+from tablm import models, nn
 from tablm.engine.adapter import Adapter
 from tablm.errors import UnsupportedError, UsageError, check_range
 from tablm.formats.examples import Columns
@@ -160,6 +160,16 @@ def _check_holds(config: FinetuneConfig, adapter: Adapter, model: Model) -> None
         raise UsageError(f"{adapter.name} has a rank of {adapter.rank}. Give that rank, or more.")
 
 
+def _context(network: nn.Network, sets: list[Examples], given: int | None) -> int:
+    """A table of positions ends. RoPE does not, so there a row may hold two whole sequences."""
+    trained, has_table = network.trained_context, "position_embd.weight" in network.parameters()
+    if given and has_table:
+        check_range("context", given, 2, trained)
+    sizes = (round_up(lesson.size, 64) for each in sets for lesson in each.lessons)
+    parts = 1 if has_table else len(sets[0].lessons[0].parts)
+    return given or min(max(SHORTEST_CONTEXT, *sizes), parts * min(LONGEST_CONTEXT, trained))
+
+
 def _fitted(config: FinetuneConfig, data: PackedExamples, epochs: float | None) -> FinetuneConfig:
     """With the settings that follow from the examples, alike at the start and on resuming."""
     steps = math.ceil((epochs or EPOCHS) * data.row_count * config.context / config.step_tokens)
@@ -192,9 +202,7 @@ async def _start(
     store: RunStore | None,
 ) -> FinetuningRun:
     sets = [examples, validation] if validation else [examples]
-    fitting = max(SHORTEST_CONTEXT, *(round_up(each.size, 64) for s in sets for each in s.lessons))
-    longest = min(LONGEST_CONTEXT, model.engine.network.trained_context)
-    context = min(fitting, longest * len(examples.lessons[0].parts))
+    context = _context(model.engine.network, sets, settings.get("context"))
     first_pairs = adapter.pairs_for(model.engine.network) if adapter else None
     implied = (_shaped_like(adapter) if adapter else {}) | ({"held_out": 0} if validation else {})
     implied |= _suited_to(examples, adapter)
