@@ -5,6 +5,7 @@
      quantized   w(row, run) -> Run
      BITS        x(row, word) -> vec4u; store_x(row, word, bits)
      KV8         x(row, quad) -> vec4f; store_x_bytes(row, quad, word); store_x_scales(row, pair, word)
+     GRID        x(index) -> one or two words
      U32         a plain array
 #}
 {% macro store(b) %}
@@ -92,6 +93,21 @@ fn store_{{ b.name }}(row: u32, word: u32, bits: vec4u) { {{ b.name }}_data[{{ i
 {% endif %}
 {% endmacro %}
 
+{# A kernel that names a `shared_grid` calls share_grid first, to copy it to workgroup memory. #}
+{% macro grid(b) %}
+{% set entry, shared = "vec2u" if b.width == 2 else "u32", b.name == shared_grid ~ "_grid" %}
+array<{{ entry }}>;
+fn {{ b.name }}(index: u32) -> {{ entry }} { return {{ "grid_copy" if shared else b.name ~ "_data" }}[index]; }
+{% if shared %}
+var<workgroup> grid_copy: array<{{ entry }}, {{ b.rows }}>;
+fn share_grid(thread: u32, threads: u32) {
+  for (var first = 0u; first < {{ b.rows }}u; first += threads) {
+    if (first + thread < {{ b.rows }}u) { grid_copy[first + thread] = {{ b.name }}_data[first + thread]; }
+  }
+  workgroupBarrier();
+}
+{% endif %}
+{% endmacro %}
 {% macro kv8(b) %}
 {% set start = "row * %du" % (b.stride // 4) %}
 array<u32>;
@@ -131,6 +147,8 @@ fn store_{{ b.name }}(row: u32, quad: u32, value: {{ type }}) { {{ b.name }}_dat
 const_assert {{ b.start }} == 0;
 {% elif b.dtype == "BITS" %}
   {{ b.name }}_data: {{ bits(b) }}
+{% elif b.dtype == "GRID" %}
+  {{ b.name }}_data: {{ grid(b) }}
 {% elif b.dtype == "KV8" %}
   {{ b.name }}_data: {{ kv8(b) }}
 {% else %}

@@ -5,3 +5,15 @@
 {% macro signed(sizes, negative, zero) -%}
 (({{ sizes }} | vec4u({{ zero }}u * 0x01010101u)) ^ ({{ negative }} * {{ 2 * zero - 1 }}u)) + {{ negative }}
 {%- endmacro %}
+
+{# From 16 `bits` to 16 bytes of 0 or 1. The product moves bit i of each four to byte i. #}
+{% macro spread(bits) -%}
+((((vec4u({{ bits }}) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u)) * 0x00204081u) & vec4u(0x01010101u))
+{%- endmacro %}
+
+{# Defines `negative` from a vec2u of seven signs each. The eighth makes their number even. #}
+{% macro with_parity(sevens) %}
+  let sevens = ({{ sevens }}) & vec2u(127u);
+  let eights = sevens | (countOneBits(sevens) << vec2u(7u));
+  let negative = (((eights.xxyy >> vec4u(0u, 4u, 0u, 4u)) & vec4u(15u)) * 0x00204081u) & vec4u(0x01010101u);
+{% endmacro %}

@@ -2,7 +2,23 @@
 // One thread a word of the result.
 {# It moves two bytes at a time, or one where blocks have an odd size. #}
 {% set unit, size, mask = ("byte", 1, "0xffu") if layout.block_bytes % 2 else ("half", 2, "0xffffu") %}
-fn file_{{ unit }}(byte: u32) -> u32 {
+{% if layout.order %}
+// Where the file has what would lie at `byte` if its blocks were rearranged.
+fn in_file(byte: u32) -> u32 {
+  let block = byte - byte % {{ layout.block_bytes }}u;
+  var inside = byte - block;
+  {% for start, end in layout.order[:-1] %}
+  if (inside < {{ end - start }}u) { return block + {{ start }}u + inside; }
+  inside -= {{ end - start }}u;
+  {% endfor %}
+  return block + {{ layout.order[-1][0] }}u + inside;
+}
+
+{% endif %}
+fn file_{{ unit }}({{ "rearranged" if layout.order else "byte" }}: u32) -> u32 {
+{% if layout.order %}
+  let byte = in_file(rearranged);
+{% endif %}
   return (file[byte / 4u] >> (byte % 4u * 8u)) & {{ mask }};
 }
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.targets("core", "firefox")
 def type_cases(rows, quantized=False):
     """An odd number of blocks, or for plain floats a width that is no multiple of 4."""
     sizes = {name: gpu.layout(name).block_weights for name in gpu.weight_types()}
-    widths = {1: 91, 32: 288, 256: 768}
+    widths = {1: 91, 32: 288, 64: 320, 128: 384, 256: 768}
     cases = [(name, rows, widths[size]) for name, size in sizes.items()]
     cases += [(name, rows, 92) for name, size in sizes.items() if size == 1]
     return [case for case in cases if sizes[case[0]] > 1 or not quantized]

@@ -16,6 +16,7 @@ from tablm.lab.dequantize import dequantize
 from tablm.lab.metrics import compare, compare_logits
 from tablm.lab.npz import read_npz
 from tablm.lab.reference import open_reference
+from tests.oracles import block_types
 
 ARRAYS = {
     "tokens": np.array([5, 6, 7], np.int32),
@@ -33,10 +34,10 @@ def npz(save=np.savez, **arrays):
 
 @pytest.mark.parametrize("name", gpu.weight_types())
 def test_the_cpu_decodes_every_type_as_the_gguf_package_does(name):
-    kind = gguf.GGMLQuantizationType[name]
+    kind = block_types.named(name)
     data = np.random.default_rng(0).integers(0, 256, (64, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
     with np.errstate(all="ignore"):
-        expected = gguf.dequantize(data, kind)
+        expected = block_types.dequantize(data, kind)
     finite = np.isfinite(expected).all(1)  # a random scale is sometimes NaN
     actual, expected = dequantize(data.tobytes(), name).reshape(64, -1)[finite], expected[finite]
     assert finite.sum() > 48

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from tablm.gpu import templates
+from tablm.gpu import grids, templates
 from tablm.gpu.layout import Layout, layout, pieces
 from tablm.gpu.trace import Dispatch
 from tablm.gpu.view import View, ceil_div, round_up
@@ -122,6 +122,8 @@ def specialize(step: Dispatch) -> tuple[Kernel, list[View]]:
     own = binder.part(step, shared=False)
     parts = tuple(binder.part(part, shared=True) for part in step.parts) or (own,)
     prologue = tuple(binder.stage(stage) for stage in step.prologue)
+    for name in grids.needed_by(binder.views.values()):
+        binder.bind(f"{name}_grid", grids.table(name), shared=False)
     epilogues = tuple(binder.epilogues.items())
     kernel = Kernel(step.kernel, tuple(binder.views), own, epilogues, parts, prologue)
     return kernel, [binder.views[binding] for binding in kernel.buffers]
@@ -151,6 +153,7 @@ def source(kernel: Kernel) -> str:
     accessors = {
         "bindings": kernel.bindings,
         "epilogues": dict(kernel.epilogues),
+        "shared_grid": dict(kernel.constants).get("shared_grid"),
         "has_formulas": bool(kernel.epilogues or prologue),
     }
     return f"{body}\n\n{templates.render('common/bindings', accessors)}"

@@ -24,6 +24,8 @@ class Layout:
     )
     scale_weights: int = 32  # how many share a scale
     run_step: int = 1  # four runs this far apart have their bits in the same words
+    order: tuple[tuple[int, int], ...] = ()  # ranges of a block's bytes, if it is first rearranged
+    grid: str = ""  # the table that its indexes point into: see grids.py
 
     @property
     def quantized(self) -> bool:
@@ -58,7 +60,7 @@ def weight_types() -> tuple[str, ...]:
 
 @functools.cache
 def layout(dtype: str) -> Layout:
-    if dtype in ("U32", "BITS"):  # token ids and positions; words that a kernel takes as they are
+    if dtype in ("U32", "BITS", "GRID"):  # ids and positions; words that a kernel takes as they are
         return Layout(1, 4)
     if dtype == "KV8":  # Q8_0 as a cache has it: written too, and read a quad at a time
         return layout("Q8_0")

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from tablm.gpu import grids
 from tablm.gpu.trace import FORMULA_KERNEL, Dispatch, Formula
 from tablm.gpu.view import Storage, View
 
@@ -73,10 +74,11 @@ def fuse(
 
 def _can_host(host: Dispatch, operand: View, y: View, added: int, binding_count: int) -> bool:
     made = host.writes.get("y")
+    inputs = [*host.inputs()]
     return (
         made is not None
         and made.storage is operand.storage
         and (made.offset, made.stride) == (operand.offset, operand.stride)
         and (made.rows, made.width) == (operand.rows, operand.width) == (y.rows, y.width)
-        and len([*host.inputs()]) + len(host.writes) + added <= binding_count
+        and len(inputs) + len(grids.needed_by(inputs)) + len(host.writes) + added <= binding_count
     )

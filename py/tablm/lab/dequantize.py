@@ -1,4 +1,4 @@
-"""A file's weights decoded on the CPU. It shares nothing with the shaders that it is a check on."""
+"""A file's weights decoded on the CPU. It shares only the grids with the shaders that it checks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tablm.errors import UnsupportedError
 from tablm.formats.gguf import BLOCK_SIZES
+from tablm.gpu.grids import entries
 
 Array = NDArray[Any]  # its first axis runs over the blocks
 
@@ -74,6 +75,65 @@ def _iq4_xs(b: Array) -> Array:
     return _scaled(IQ4_LEVELS[_fields(b[:, 8:], 4, 16)], _half(b, 0) * scales)
 
 
+def _packed(words: Array, bits: int, count: int) -> Array:
+    """The lowest `count` fields of each word."""
+    fields: Array = words[..., None] >> bits * np.arange(count) & (1 << bits) - 1
+    return fields.reshape(len(words), -1)
+
+
+def _words(part: Array, size: int) -> Array:
+    return part.copy().view(f"<u{size}").astype(np.int64)
+
+
+def _with_parity(sevens: Array) -> Array:
+    """Seven signs are stored, and the eighth makes their number even."""
+    return np.asarray(sevens + 128 * (np.bitwise_count(sevens) % 2))
+
+
+def _from_grid(b: Array, grid: str, indexes: Array, signs: Array, scales: Array) -> Array:
+    sizes = entries(grid)[indexes].reshape(len(b), -1)
+    return _scaled(sizes * (1 - 2 * _packed(signs, 1, 8)), _half(b, 0) * (2 * scales + 1))
+
+
+def _xxs(b: Array, grid: str, indexes: Array, words: Array) -> Array:
+    return _from_grid(b, grid, indexes, _with_parity(_packed(words, 7, 4)), words >> 28)
+
+
+def _iq2_xxs(b: Array) -> Array:
+    words = _words(b[:, 2:], 4)
+    return _xxs(b, "IQ2_XXS", _packed(words[:, ::2], 8, 4), words[:, 1::2]) / 8
+
+
+def _iq2_xs(b: Array) -> Array:
+    codes, scales = _words(b[:, 2:66], 2), _fields(b[:, 66:], 4, 1)
+    return _from_grid(b, "IQ2_XS", codes & 511, _with_parity(codes >> 9), scales) / 8
+
+
+def _iq2_s(b: Array) -> Array:
+    indexes = b[:, 2:34] + 256 * _fields(b[:, 66:74], 2, 1)
+    return _from_grid(b, "IQ2_S", indexes, b[:, 34:66], _fields(b[:, 74:], 4, 1)) / 8
+
+
+def _iq3_s(b: Array) -> Array:
+    indexes = b[:, 2:66] + 256 * _fields(b[:, 66:74], 1, 1)
+    return _from_grid(b, "IQ3_S", indexes, b[:, 74:106], _fields(b[:, 106:], 4, 1))
+
+
+def _iq1_s(b: Array) -> Array:
+    groups = _words(b[:, 34:], 2)
+    levels = entries("IQ1_S")[b[:, 2:34] + 256 * _packed(groups, 3, 4)].reshape(len(b), 8, 32)
+    eighths = (1 - 2 * (groups[..., None] >> 15)) / 8
+    return _scaled(levels + eighths, _half(b, 0) * (2 * (groups >> 12 & 7) + 1))
+
+
+def _iq1_m(b: Array) -> Array:
+    nibbles, words = _fields(b[:, 32:48], 4, 1), _words(b[:, 48:], 2)
+    levels = entries("IQ1_S")[b[:, :32] + 256 * (nibbles & 7)]
+    eighths = (1 - 2 * (nibbles[..., None] >> 3)) / 8
+    factor = (words >> 12 << 4 * np.arange(4)).sum(1, keepdims=True).astype("<u2").view("<f2")
+    return _scaled(levels + eighths, factor * (2.0 * _packed(words, 3, 4) + 1))
+
+
 DECODERS: dict[str, Callable[[Array], Array]] = {
     "F32": lambda b: b.view("<f4"),
     "F16": lambda b: b.view("<f2"),
@@ -90,5 +150,14 @@ DECODERS: dict[str, Callable[[Array], Array]] = {
     "Q6_K": _q6_k,
     "IQ4_NL": lambda b: IQ4_LEVELS[_fields(b[:, 2:], 4, 16)] * _half(b, 0),
     "IQ4_XS": _iq4_xs,
+    "IQ3_S": _iq3_s,
+    "IQ3_XXS": lambda b: _xxs(b, "IQ3_XXS", b[:, 2:66], _words(b[:, 66:], 4)) / 4,
+    "IQ2_S": _iq2_s,
+    "IQ2_XS": _iq2_xs,
+    "IQ2_XXS": _iq2_xxs,
+    "IQ1_S": _iq1_s,
+    "IQ1_M": _iq1_m,
+    "Q1_0": lambda b: (2 * _fields(b[:, 2:], 1, 1) - 1) * _half(b, 0),
+    "Q2_0": lambda b: (_fields(b[:, 2:], 2, 1) - 1) * _half(b, 0),
     "MXFP4": lambda b: FP4_LEVELS[_fields(b[:, 1:], 4, 16)] * 2 ** (b[:, :1] - 128.0),
 }
