@@ -3,6 +3,7 @@
     python full_size_gguf.py gemma4-e2b  VOCAB.gguf OUT.gguf               3.1 GB
     python full_size_gguf.py qwen3.8-27b VOCAB.gguf OUT.gguf [--layers N]  16.4 GB; 2.7 with 4
 
+`--type IQ3_S`, or another IQ type or MXFP4, takes the place of Q4_K.
 VOCAB.gguf gives the tokenizer: `tests.oracles.downloads.vocabulary` fetches "gemma-4" and "qwen35".
 The result costs an engine the same time and memory as the real model, and its text is nonsense.
 gemma4-e2b.golden.npz and qwen3.8-27b-4-layers.golden.npz hold llama.cpp's logits for two of these
@@ -31,6 +32,7 @@ CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+OTHER_TYPES = [kind.name for kind in Q if kind.name.startswith(("IQ", "MXFP4"))]
 SCALAR_FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q"}
 
 # One stream serves every tensor, so a change to the order of draws invalidates the golden.
@@ -81,6 +83,8 @@ def pool(kind: Q, std: float) -> np.ndarray:
 
 def random_blocks(kind: Q, count: int, std: float) -> np.ndarray:
     """K-quant blocks of random bytes, with scales that give zero mean and about `std`."""
+    if kind.name in OTHER_TYPES:
+        return symmetric_blocks(kind, count, std)
     size = gguf.GGML_QUANT_SIZES[kind][1]
     raw = rng.bit_generator.random_raw(count * size // 8 + 1).view(np.uint8)
     blocks = raw[: count * size].reshape(count, size)
@@ -93,6 +97,26 @@ def random_blocks(kind: Q, count: int, std: float) -> np.ndarray:
     blocks[:, 8:12] = blocks[:, 4:8]  # each sub-block's minimum equals its scale
     blocks[:, 12:16] = (blocks[:, 12:16] & 15) * 17
     return blocks
+
+
+def symmetric_blocks(kind: Q, count: int, std: float) -> np.ndarray:
+    """As `random_blocks`, for a type with one factor and no minimum."""
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = rng.integers(0, 256, (count * 256 // weights, size), np.uint8)
+
+    def scale_by(factor: float) -> None:
+        half = np.float16([factor])
+        if kind == Q.MXFP4:
+            blocks[:, 0] = 128 + round(math.log2(factor))
+        elif kind == Q.IQ1_M:  # it lies in four top nibbles
+            nibbles = half.view(np.uint16) >> np.arange(0, 16, 4) & 15
+            blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
+        else:
+            blocks[:, :2] = half.view(np.uint8)
+
+    scale_by(1)
+    scale_by(std / gguf.dequantize(blocks[:256], kind).std())
+    return blocks.reshape(count, -1)
 
 
 def vector(name: str, size: int, low: float = 0.5, high: float = 1.5) -> Tensor:
@@ -262,6 +286,7 @@ def main() -> None:
     parser.add_argument("vocabulary")
     parser.add_argument("out")
     parser.add_argument("--layers", type=int, choices=range(4, 65, 4), metavar="4, 8, ... 64")
+    parser.add_argument("--type", choices=OTHER_TYPES, default="Q4_K")
     options = parser.parse_args()
     is_gemma = options.model == "gemma4-e2b"
     if is_gemma and options.layers:
@@ -270,6 +295,8 @@ def main() -> None:
     out.add_name(f"{options.model} shapes, random weights")
     out.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
     tensors = list(gemma4_e2b(out) if is_gemma else qwen38_27b(out, options.layers or 64))
+    for t in tensors:
+        t.type = Q[options.type] if t.type == Q.Q4_K else t.type
     size = next(t.shape[0] for t in tensors if t.name == "token_embd.weight")
     copy_tokenizer(out, options.vocabulary, out.arch, size)
     write(out, tensors, options.out)

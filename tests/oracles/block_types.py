@@ -1,6 +1,6 @@
 """Blocks of every weight type: the `gguf` package, and the two types that it cannot decode.
 
-`remake_weight_types.py` and its golden hold those two to llama.cpp's own decoders.
+`remake_weight_types.py` holds all of them to llama.cpp's own decoders.
 """
 
 import enum

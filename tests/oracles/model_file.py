@@ -12,13 +12,15 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
+from tests.oracles import block_types
+
 
 class Tensor(NamedTuple):
     data: NDArray[Any]  # rows of values, or for BF16 and quantized types rows of bytes
     type: Type = Type.F32
 
     def values(self) -> NDArray[np.float32]:
-        return gguf.dequantize(self.data, self.type)
+        return block_types.dequantize(self.data, self.type)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 A file holds blocks whose size is seldom a multiple of 16 bytes, the widest load a GPU has. So each
 block is split into a body of whole 16-byte words and a few extra bytes, and a row on the GPU holds
-all its bodies first, then all its extras.
+all its bodies first, then all its extras. Where those bytes do not lie together in the file,
+`order` brings them together first.
 """
 
 import functools
