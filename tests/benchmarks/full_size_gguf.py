@@ -83,9 +83,9 @@ def pool(kind: Q, std: float) -> np.ndarray:
 
 def random_blocks(kind: Q, count: int, std: float) -> np.ndarray:
     """K-quant blocks of random bytes, with scales that give zero mean and about `std`."""
+    size = gguf.GGML_QUANT_SIZES[kind][1]
     if kind.name in OTHER_TYPES:
         return symmetric_blocks(kind, count, std)
-    size = gguf.GGML_QUANT_SIZES[kind][1]
     raw = rng.bit_generator.random_raw(count * size // 8 + 1).view(np.uint8)
     blocks = raw[: count * size].reshape(count, size)
     if kind == Q.Q6_K:
@@ -284,9 +284,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("model", choices=["gemma4-e2b", "qwen3.8-27b"])
     parser.add_argument("vocabulary")
+    parser.add_argument("--type", choices=OTHER_TYPES, default="Q4_K")
     parser.add_argument("out")
     parser.add_argument("--layers", type=int, choices=range(4, 65, 4), metavar="4, 8, ... 64")
-    parser.add_argument("--type", choices=OTHER_TYPES, default="Q4_K")
     options = parser.parse_args()
     is_gemma = options.model == "gemma4-e2b"
     if is_gemma and options.layers:
@@ -295,10 +295,10 @@ def main() -> None:
     out.add_name(f"{options.model} shapes, random weights")
     out.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
     tensors = list(gemma4_e2b(out) if is_gemma else qwen38_27b(out, options.layers or 64))
-    for t in tensors:
-        t.type = Q[options.type] if t.type == Q.Q4_K else t.type
     size = next(t.shape[0] for t in tensors if t.name == "token_embd.weight")
     copy_tokenizer(out, options.vocabulary, out.arch, size)
+    for t in tensors:
+        t.type = Q[options.type] if t.type == Q.Q4_K else t.type
     write(out, tensors, options.out)
 
 
