@@ -10,7 +10,7 @@ from tests.browser.support import error, normal, run
 from tests.browser.test_attention import reference
 from tests.browser.test_backward import gradients
 
-pytestmark = pytest.mark.targets("core")
+pytestmark = pytest.mark.targets("core", "firefox")
 
 ROWS, SCALE, WINDOW, CAP = 9, 0.8, 5, 2.0
 Q, K, V, SINKS = normal(ROWS, 6, 8), normal(ROWS, 2, 8), normal(ROWS, 2, 8, seed=1), normal(6)
