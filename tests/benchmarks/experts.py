@@ -11,9 +11,10 @@ import time
 import numpy as np
 
 import tablm
+from tablm import ops
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
-GATE = 3e-2  # of the median row: in a few, rounding tips the choice between two close experts
+GATE = 3e-2  # as in inference.py
 choices = random.Random(0)
 
 
@@ -63,7 +64,28 @@ async def show_spread():
     print("of 512 tokens, the last experts' least, median and most:", np.percentile(counts, [0, 50, 100]))
 
 
-async def check():
+def pin_routes():
+    """Rounding tips the choice between close experts, which would hide an error of a kernel. So
+    from now on each router reads the token's embedding, which is the same in any precision.
+    """
+    network, embedded = model.engine.network, []
+    embed = network.embed
+
+    def remember(tokens):
+        embedded.append(x := embed(tokens))
+        return x
+
+    network.embed = remember
+    for block in network.blk:
+        layer = getattr(block, "experts", block.mlp)
+        layer.route = lambda _, own=layer.route: own(ops.rms_norm(embedded[-1], None, 1e-6))
+
+
+async def distances(label):
+    """Prints those of the median row from exact precision, and gives the largest."""
+    model.engine.exact = False
+    model.engine.discard_programs()
+    model.engine.cache.forget()
     ids, stepped = prompt(48), []
     out = await model.generate(ids, max_tokens=16, processor=lambda _, x: stepped.append(x + 0), **GREEDY)
     ids += out.tokens[:-1]
@@ -71,14 +93,16 @@ async def check():
     model.engine.exact = True
     model.engine.discard_programs()
     exact = await model.logits(ids, last=16)
-    for label, logits in ("steps", np.stack(stepped)), ("a prompt", grouped):
-        errors = np.linalg.norm(logits - exact, axis=1) / np.linalg.norm(exact, axis=1)
-        print(f"{label}: {np.median(errors):.1e} from exact precision, at most {errors.max():.1e}")
-        assert np.median(errors) < GATE
+    errors = np.linalg.norm([stepped, grouped] - exact, axis=2) / np.linalg.norm(exact, axis=1)
+    in_steps, in_a_prompt = np.median(errors, axis=1)
+    print(f"{label}: steps are {in_steps:.1e} from exact precision, a prompt {in_a_prompt:.1e}")
+    return errors.max()
 
 
 model = await tablm.load(sys.argv[1], cache=False)
 print(model.engine.arena.variants, f"{model.gpu_bytes / 1e9:.1f} GB")
 await show_spread()
 await measure()
-await check()
+await distances("free routes")
+pin_routes()
+assert await distances("pinned routes") < GATE

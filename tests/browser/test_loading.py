@@ -67,8 +67,8 @@ def replace_in_js(monkeypatch, owner, name, wrapper):
     [
         ("mamba", tablm.UnsupportedError, "'mamba'.*gemma4.*Adding a family"),
         ("experts", tablm.UnsupportedError, "mixture of experts"),
-        ("nvfp4", tablm.UnsupportedError, r"blk\.1\.attn_q\.weight as NVFP4"),
         ("longrope", tablm.UnsupportedError, "longrope"),
+        ("nvfp4", tablm.UnsupportedError, r"blk\.1\.attn_q\.weight as NVFP4"),
         ("bias", tablm.UnsupportedError, r"attn_q\.bias"),
         ("scale", tablm.UnsupportedError, r"attn_q\.scale"),
         ("norm", tablm.UnsupportedError, r"blk\.1\.attn_q_norm"),

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tablm.errors import TemplateError, UsageError
+from tablm.text import channels
 from tablm.text.call_syntax import write_calls
 from tablm.text.template import ChatTemplate
 
@@ -32,6 +33,8 @@ class ToolRounds:
             return self._with_calls_as_text(messages)
         if any(map(_calls, messages)) and self._wants_short_ids:
             messages = _with_short_ids(messages)
+        if channels.is_template(self._template.source):  # it would drop all calls but the first
+            return [*map(_with_text_as_thinking, _one_call_each(messages))]
         if any(len(_calls(each)) > 1 for each in messages) and self._takes_one_call:
             messages = _one_call_each(messages)
         if any(map(_has_text_and_calls, messages)) and self._puts_text_after_results:
@@ -141,6 +144,14 @@ def _one_call_each(messages: Sequence[Message]) -> list[Message]:
             arranged += [results.pop(own[0])] if own else []
         arranged += results
     return arranged
+
+
+def _with_text_as_thinking(message: Message) -> Message:
+    """gpt-oss's template shows both alike before a call, but refuses to have both."""
+    if not _has_text_and_calls(message):
+        return message
+    thought = _joined(message.get("reasoning_content", message.get("thinking")), message["content"])
+    return message | {"content": "", "reasoning_content": thought, "thinking": thought}
 
 
 def _without_text_between_rounds(messages: Sequence[Message]) -> list[Message]:

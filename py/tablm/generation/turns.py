@@ -9,7 +9,7 @@ from tablm.engine.cache import shared_start
 from tablm.errors import TemplateError, UsageError, shown
 from tablm.generation.stream import Stream
 from tablm.generation.tool_rounds import Message, ToolRounds
-from tablm.text import Tokenizer
+from tablm.text import Tokenizer, channels
 from tablm.text.calls import CALLS, CallFinder
 from tablm.text.replies import THINKING, THINKING_SPACE, ReplyReader, open_thinking
 from tablm.text.schemas import Target, target_in
@@ -45,6 +45,7 @@ class Turns:
         self._schemas = {
             t["function"]["name"]: t["function"].get("parameters") or {} for t in tools
         }
+        self._has_channels = channels.is_template(self._template.source)
         self._openings: dict[bool | None, list[int]] = {}
         self._special, self._switches = tokenizer._vocabulary.special, dict(switches)
         self._thinking = optional_flag("thinking", self._switches.pop("enable_thinking", None))
@@ -80,7 +81,10 @@ class Turns:
             options = options | dict.fromkeys(CONSTRAINTS) | {"schema": framed}
         stream, has_schema = self._start(prompt, options), bool(target and not calls)
         stream.expect_rewrite(unsettled)
-        stream.reader.expect_parts(opened, self._finder(has_schema), keeps_space=has_schema)
+        if self._has_channels:
+            stream.reader.expect_channels(opened or "")
+        else:
+            stream.reader.expect_parts(opened, self._finder(has_schema), keeps_space=has_schema)
         if begun and tokens:
             stream.continue_text()
         return stream
@@ -131,12 +135,15 @@ class Turns:
     ) -> Target:
         from tablm.text.schemas import framing, symbols
 
+        markers, may_answer = symbols.markers_of(self._tokenizer), may_call
+        may_call = may_call and bool(self._tools)
+        if self._has_channels:
+            return framing.in_channels(target, markers, is_answer=may_answer, may_call=may_call)
         if opened and not self._has_tokens_for(opened):
             raise TemplateError(
                 "A schema must wait for the token that ends the thinking, and this model has "
                 "none. Use thinking=False, with a chat template that follows it."
             )
-        markers, may_call = symbols.markers_of(self._tokenizer), may_call and bool(self._tools)
         return framing.after_thinking(
             target, markers, opened, may_think=may_think, may_call=may_call
         )
@@ -156,6 +163,11 @@ class Turns:
         close the message, and may leave out its thinking.
         """
         thought, said = (begun.get(key) or "" for key in ("reasoning_content", "content"))
+        if self._has_channels:
+            thinking, answer = channels.THINKS + thought, channels.ANSWERS + said
+            text = channels.NEXT.join([thinking] * bool(thought) + [answer] * bool(said))
+            header = channels.ANSWERS if said else channels.THINKS if thought else None
+            return self._tokenizer._encode_further(text), header
         opener = opened or next((each for each in THINKING if each in self._template.source), None)
         if not opener or not (opened or thought):
             return self._tokenizer._encode_further(said), None

@@ -16,6 +16,7 @@ from tablm.models import llama, mixtures
 from tablm.models.transformer import Settings, Transformer
 from tablm.nn.experts import Experts, Mixture
 from tablm.ops import Tensor
+from tablm.text import channels
 
 LIMIT, SHARPNESS = 7.0, 1.702  # of the experts' activation
 
@@ -71,7 +72,7 @@ class Block(nn.Module):
 class GptOss(Transformer):
     model_type = "gpt_oss"
     sampling = MappingProxyType({"temperature": 1.0})
-    visible_tokens = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
+    visible_tokens = channels.MARKERS
     names: ClassVar = {
         **Transformer.names,
         **mixtures.names(".mlp.experts"),

@@ -10,7 +10,8 @@ from tablm.text.bpe import ByteLevelBpe, SentencePieceBpe, rank_by_merges, rank_
 from tablm.text.pre_tokenizers import PATTERNS
 from tablm.text.segmenter import SPACE, Segmenter
 from tablm.text.tokenizer import Frame, Tokenizer
-from tablm.text.vocabulary import Kind, Vocabulary, end_tokens
+from tablm.text import channels
+from tablm.text.vocabulary import CHANNEL_ENDS, Kind, Vocabulary, end_tokens
 
 _PREFIX = "tokenizer.ggml."
 _MODELS = ("bert", "gemma4", "gpt2", "llama", "t5")
@@ -51,6 +52,9 @@ def tokenizer_from_gguf(metadata: Mapping[str, Any], *, visible: Collection[str]
         kinds[tokens.index("</s>")] = Kind.NORMAL
     for id in map(tokens.index, set(visible).intersection(tokens)):
         kinds[id] = Kind.USER_DEFINED if kinds[id] == Kind.CONTROL else kinds[id]
+    if CHANNEL_ENDS[0] in (tokens[id] for id in stop_ids):  # a reply must show its channels
+        for token in set(channels.MARKERS).intersection(tokens):
+            kinds[tokens.index(token)] = Kind.USER_DEFINED
     for id in stop_ids:
         kinds[id] = Kind.CONTROL
     name = str(metadata.get("general.name")).lower()

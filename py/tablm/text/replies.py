@@ -1,5 +1,6 @@
 """A reply's thinking and its tool calls, told apart from its answer as the text comes in."""
 
+from tablm.text import channels
 from tablm.text.calls import CallFinder, WrittenCall
 from tablm.text.stops import StopStrings, safe_length
 
@@ -45,9 +46,14 @@ class ReplyReader:
         self._part, self._opener = ("thinking", opened) if opened else ("start", "")
         self._finder, self._keeps_space = finder, keeps_space
 
+    def expect_channels(self, header: str = "") -> None:
+        """For gpt-oss. `header` is that of a message which the prompt has begun."""
+        self._part, self._text = "channels", header
+
     def resume(self) -> None:
         """The prompt ends inside the thinking or the answer, so white space at first is real."""
-        self._part, self._resumes = "thinking" if self._opener else "answer", True
+        if self._part != "channels":
+            self._part, self._resumes = "thinking" if self._opener else "answer", True
 
     @property
     def stopped(self) -> bool:
@@ -57,6 +63,8 @@ class ReplyReader:
     def push(self, text: str, *, final: bool = False, cut_short: bool = False) -> str:
         """Gives what this adds to the answer."""
         before, self._text = len(self.answer), self._text + text
+        if self._part == "channels":
+            self._read_channels(final)
         if self._part == "start":
             self._read_start(final)
         if self._part == "thinking":
@@ -64,6 +72,13 @@ class ReplyReader:
         if self._part == "answer":
             self._read_answer(final)
         return self.answer[before:]
+
+    def _read_channels(self, final: bool) -> None:
+        self.thinking, answer, calls = channels.parts_of(self._text, final)
+        self.answer += self._stop.push(answer[self._known :])
+        self._known = len(answer)
+        if final and not self.stopped:
+            self.answer, self.calls = self.answer + self._stop.finish(), calls
 
     def _read_start(self, final: bool) -> None:
         start = self._text.lstrip()

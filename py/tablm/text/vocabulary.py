@@ -31,6 +31,7 @@ _END_TOKENS = (
     "<\uff5cend\u2581of\u2581sentence\uff5c>",
     *("<end_of_utterance>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>", "<reponame>"),
 )
+CHANNEL_ENDS = "<|return|>", "<|call|>"  # of gpt-oss
 _HTML_TAG = (
     "</?(a|b|bbox|blockquote|body|br|caption|code|div|em|footer|h[1-6]|head|hr|html|i|iframe|img"
     "|li|ol|p|pre|s|span|strong|sub|sup|table|tbody|td|tfoot|th|thead|tr|u|ul)>"
@@ -39,7 +40,9 @@ _HTML_TAG = (
 
 def end_tokens(tokens: Iterable[str]) -> list[str]:
     """Those of `tokens` that end generation."""
-    found = set(_END_TOKENS).intersection(tokens)
+    found = {*_END_TOKENS, *CHANNEL_ENDS}.intersection(tokens)
+    if found >= {*CHANNEL_ENDS}:  # there, <|end|> only closes one message of a reply
+        return [*CHANNEL_ENDS, *found & {"<|endoftext|>"}]
     if "<|tool_response>" in found:
         found.discard("</s>")  # in Gemma 4 it closes an HTML tag
     return [token for token in _END_TOKENS if token in found]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from tablm.errors import UnsupportedError
+from tablm.text import channels
 from tablm.text.calls import CALLS
 from tablm.text.replies import THINKING
 from tablm.text.schemas.compiling import compile_schema
@@ -39,6 +40,21 @@ def after_thinking(
     return target._replace(key=f"{opened} {may_think} {may_call} {target.key}", rule=rule)
 
 
+def in_channels(
+    target: Target, markers: Collection[str], *, is_answer: bool, may_call: bool
+) -> Target:
+    """For gpt-oss, which may always think first. Unless it `is_answer`, the target is a call."""
+
+    def rule() -> Rule:
+        thought = marked(channels.THINKS, markers), anything(but=channels.END)
+        answer = sequence(marked(channels.ANSWERS if is_answer else "", markers), target.rule())
+        call = sequence(marked(channels.CALLS_TOOL, markers), anything(but=channels.END))
+        thinking = optional(*thought, marked(channels.NEXT, markers))
+        return sequence(thinking, choice([answer, call] if may_call else [answer]))
+
+    return target._replace(key=f"channels {is_answer} {may_call} {target.key}", rule=rule)
+
+
 def calls_of(
     schemas: Mapping[str, Any], markers: Collection[str], sample: str, *, several: bool
 ) -> Target:
@@ -46,6 +62,9 @@ def calls_of(
     dialect: Dialect = JSON
     if "<|tool_call>call:probe{" in sample:
         form, dialect = ("<|tool_call>call:%s", "<tool_call|>", ""), Gemma(markers)
+    elif "to=functions.probe" in sample:
+        header = f"{channels.CALLS_TOOL}%s {channels.CONSTRAIN}json{channels.MESSAGE}"
+        form, several = (header, "", ""), False
     elif "<function=probe>" in sample:
         form, dialect = ("<tool_call>\n<function=%s>\n", "</function>\n</tool_call>", "\n"), Xml()
     elif '<tool_call>\n{"name": "probe"' in sample:
