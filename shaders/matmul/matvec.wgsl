@@ -13,6 +13,9 @@
 {% if prologue %}
 {% include "norm/prologue.wgsl" %}
 {% endif %}
+{% if logits is defined %}
+{% include "experts/routing.wgsl" %}
+{% endif %}
 
 {# A sum by subgroups may be called only once. Any other is large, and can be shared. #}
 {% set shares_sum = not subgroup or (subgroup % team and team % subgroup) %}
@@ -93,6 +96,12 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   let first_row = thread / {{ lanes }}u % {{ 4 // share }}u * {{ share }}u;
   let first_x = {{ "group.y * %du" % x_rows if x.rows > x_rows else "0u" }};
   let index = group.z * {{ groups_across }}u + group.x;
+{% if logits is defined %}
+  if (index == {{ groups_across }}u) { // see fusion/routing.py
+    route(0u, thread);
+    return;
+  }
+{% endif %}
 {% if chained or parts | length == 1 %}
   let quad = index * {{ teams }}u + thread / {{ team }}u;
 {{ multiply(range(parts | length)) }}

@@ -7,6 +7,7 @@ import pytest
 import tablm
 from tablm import fusion
 from tablm.formats.adapter_files import Pair
+from tablm.generation import stepping
 from tests.browser.runs import read
 from tests.browser.support import error, golden, pretend
 from tests.browser.test_dense_families import F16_GATE, GATE, GEMMA_GATE, decoded
@@ -48,18 +49,20 @@ async def test_logits(files, name):
         await check(*await loaded(files, name, ending))
 
 
-@pytest.mark.targets("dawn")
+@pytest.mark.targets("firefox")
 @pytest.mark.parametrize("name", ["qwen35moe", "gemma4", "gpt-oss"])
 async def test_with_the_merged_kernels_of_a_real_gpu(files, name, monkeypatch):
     monkeypatch.setattr(fusion, "pays_on", lambda _: True)
     model, expected = await loaded(files, name, precision="fast")
     logits = await decoded(model, expected["ids"].tolist())
     assert error(logits, expected["transformers"]) < F16_GATE
+    step = (await stepping.decode_program(model.engine)).program.dispatches
+    assert any(each.kernel == "experts/route" for each in step) == (name == "gpt-oss")
     model.close()
 
 
-@pytest.mark.parametrize(("name", "ending"), [("qwen3moe", "/"), ("gpt-oss", "/")])
-async def test_a_folders_experts_past_the_binding_limit(files, name, ending, monkeypatch):
+@pytest.mark.parametrize("name", ["qwen3moe", "gpt-oss"])
+async def test_a_folders_experts_past_the_binding_limit(files, name, monkeypatch):
     allocate = tablm.ops.SlicedTensor.allocate
 
     def three_at_most(arena, shape, dtype):
@@ -69,17 +72,23 @@ async def test_a_folders_experts_past_the_binding_limit(files, name, ending, mon
             return allocate(arena, shape, dtype)
 
     monkeypatch.setattr(tablm.ops.SlicedTensor, "allocate", three_at_most)
-    model, expected = await loaded(files, name, ending)
+    model, expected = await loaded(files, name, "/")
     assert len(model.engine.network.blk[0].mlp.ffn_down_exps.weight.parts) == 3
     await check(model, expected)
 
 
 async def test_quantizing_at_load_spares_the_router_and_the_biases(files):
-    model, expected = await loaded(files, "gpt-oss", "/", quantize="Q8_0")
+    model, _ = await loaded(files, "gpt-oss", "/", quantize="Q8_0")
     types = {name[6:]: w.dtype for name, w in model.engine.network.parameters().items()}
     assert types["ffn_gate_up_exps.weight"] == "Q8_0"
     assert types["ffn_gate_inp.weight"] == types["ffn_down_exps.bias"] == "F32"
-    assert error(await model.logits(expected["ids"], last=dense.ROWS), expected["transformers"]) < 0.05
+    twin, _ = await loaded(files, "gpt-oss")
+    both = await model.weight("blk.1.ffn_gate_up_exps.weight")
+    for half, part in enumerate(("gate", "up")):
+        whole = await twin.weight(f"blk.1.ffn_{part}_exps.weight")
+        rounded = both.reshape(mixtures.EXPERTS, 2, -1)[:, half].reshape(whole.shape)
+        assert 1e-3 < error(rounded, whole) < 1e-2  # a byte for each costs 4e-3
+    twin.close()
     model.close()
 
 
@@ -90,7 +99,8 @@ async def test_gradients_match_peft(files, name, precision):
     model, expected = await loaded(files, name)
     settings = {"rank": adapter_cases.RANK, "alpha": adapter_cases.ALPHA, "context": 128}
     settings |= {"learning_rate": 0, "held_out": 0, "targets": "attention", "precision": precision}
-    run = await tablm.finetune(model, [{"input_ids": expected["ids"].tolist()}], **settings)
+    run = await tablm.finetune(model, [dense.TEXT], **settings)
+    assert run.data.examples.lessons[0].tokens.tolist() == expected["tokens"].tolist()
     network, trainer, gate = model.engine.network, run._trainer, 1e-3 if precision == "f32" else 2e-2
 
     def in_own_order(pairs):

@@ -4,7 +4,7 @@ experts-NAME.golden.npz holds, from `remake_mixtures.py`:
 
     ids                      the prompt
     transformers, llama_cpp  the logits of its last ROWS positions: from the folder, from the GGUF
-    loss, gradient/WEIGHT    from PEFT, with `first_pairs`, on the ids as one text; of layer 0
+    loss, gradient/WEIGHT    from PEFT, with `first_pairs`, on the `tokens` of dense.TEXT
 """
 
 import json
@@ -250,16 +250,21 @@ def write(name: str, folder: Path) -> None:
     metadata["general.architecture"] = case.architecture
     ModelFile(metadata, {}).changed({}, ours).write(folder / f"{name}.gguf")
 
+    (folder / name).mkdir()
+    save_file(theirs, folder / name / "model.safetensors")
+    for stem, document in ("config", config_of(name)), ("tokenizer", folders._tokenizer(metadata)):
+        (folder / name / f"{stem}.json").write_text(json.dumps(document))
+
+
+def config_of(name: str) -> Json:
+    case = CASES[name]
     config = {
         "num_hidden_layers": case.layers, "max_position_embeddings": CONTEXT, "hidden_size": WIDTH,
         "intermediate_size": FFN, "num_attention_heads": HEADS, "rope_theta": 500.0,
         "num_key_value_heads": KV_HEADS, "rms_norm_eps": 1e-5, "vocab_size": VOCABULARY,
         "tie_word_embeddings": case.tied, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2,
     } | case.config  # fmt: skip
-    (folder / name).mkdir()
-    save_file(theirs, folder / name / "model.safetensors")
-    for stem, document in ("config", _stated(config)), ("tokenizer", folders._tokenizer(metadata)):
-        (folder / name / f"{stem}.json").write_text(json.dumps(document))
+    return _stated(config)
 
 
 def _stated(settings: Json) -> Json:

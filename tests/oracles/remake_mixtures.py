@@ -50,7 +50,9 @@ def remake(name: str, scratch: Path) -> None:
         require(apart < (GEMMA_AGREEMENT if "gemma" in name else AGREEMENT), "the peers disagree")
         golden["llama_cpp"] = theirs[-dense.ROWS :]
     if name in mixtures.TUNED:
-        golden |= from_peft(name, model, ids)
+        with Llama(scratch / f"{name}.gguf", vocab_only=True) as llama:
+            tokens = [llama.bos, *llama.tokenize(dense.TEXT), dense.VOCABULARY - 1]
+        golden |= from_peft(name, model, tokens) | {"tokens": np.array(tokens, np.int32)}
     np.savez(goldens.path(f"experts-{name}"), **golden)
 
 

@@ -11,11 +11,12 @@ from tablm.fusion.graph import Graph
 from tablm.fusion.heads import join_heads
 from tablm.fusion.matvecs import deal_activations, join_siblings
 from tablm.fusion.prologues import chain_prologues, fold_prologues
+from tablm.fusion.routing import route_meanwhile
 from tablm.gpu import passes
 from tablm.gpu.program import lend_buffers
 
 # In order. Each takes the dispatches and their `Graph`, and gives dispatches with the same results.
-RULES = (join_siblings, join_heads, fold_prologues, chain_prologues, deal_activations)
+RULES = (join_siblings, join_heads, fold_prologues, chain_prologues, deal_activations, route_meanwhile)
 
 
 def pays_on(device: gpu.Device) -> bool:

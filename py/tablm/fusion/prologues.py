@@ -62,15 +62,18 @@ def _leading_to(x: View, steps: Sequence[Dispatch]) -> Iterator[Sequence[Dispatc
         yield steps[start:]
 
 
-def _fits(host: Dispatch, threads: int, graph: Graph) -> bool:
-    device = graph.device
+def workgroup_bytes(host: Dispatch, threads: int, graph: Graph) -> int:
     held = {view.storage for view in host.outputs() if view.storage.space == "workgroup"}
-    sums = 2048 + (0 if device.subgroup_for(threads) else 48 * threads)
+    sums = 2048 + (0 if graph.device.subgroup_for(threads) else 48 * threads)
+    return sum(storage.size + 256 for storage in held) + sums
+
+
+def _fits(host: Dispatch, threads: int, graph: Graph) -> bool:
     first = host.prologue[0]
     loaded = first.reads["x"].quads if isinstance(first.shader, Norm) else 0
     return (
         loaded <= MOST_LOADED_QUADS * threads
-        and sum(storage.size + 256 for storage in held) + sums <= device.workgroup_memory
+        and workgroup_bytes(host, threads, graph) <= graph.device.workgroup_memory
         and graph.can_bind(host)
     )
 

@@ -27,11 +27,12 @@ def is_template(source: str) -> bool:
 def parts_of(text: str, final: bool) -> Parts:
     """Of a reply so far. Commentary that is for no tool is for the user, as the answer is."""
     thoughts, answers, calls = [], [], []
-    for message in text[: None if final else safe_length(text, [END])].split(END):
+    messages = text[: None if final else safe_length(text, [END])].split(END)
+    for number, message in enumerate(messages, start=1):
         header, opened, body = message.partition(MESSAGE)
         if not opened:
-            is_prose = final and not re.search(rf"{re.escape(CHANNEL)}|{re.escape(START)}", header)
-            answers += [header] * is_prose
+            is_whole = final or number < len(messages)
+            answers += [header] * (is_whole and CHANNEL not in header and START not in header)
         elif recipient := re.search(r"\bto=(?!assistant\b)(?:functions\.)?([^\s<]+)", header):
             calls += [_call(message, recipient[1], body)] if final else []
         else:
