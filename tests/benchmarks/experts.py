@@ -53,7 +53,9 @@ async def measure():
     await report("8 prompts at once", eight_at_once)
     profile = await tablm.lab.profile(model, tokens=64)
     read = sum(kernel["bytes"] for kernel in profile["kernels"]) / 1e9
-    print(f"a step: {profile['dispatches']} dispatches, {profile['gpu_seconds']:.5f} s, {read:.2f} GB")
+    print(
+        f"a step: {profile['dispatches']} dispatches, {profile['gpu_seconds']:.5f} s, {read:.2f} GB"
+    )
 
 
 async def show_spread():
@@ -61,7 +63,10 @@ async def show_spread():
     name = f"layer.{len(model.engine.network.blk) - 1}.router"
     logits = (await model.activations(prompt(512), keep=name))[name]
     counts = np.bincount(np.argsort(-logits)[:, :8].ravel(), minlength=logits.shape[1])
-    print("of 512 tokens, the last experts' least, median and most:", np.percentile(counts, [0, 50, 100]))
+    print(
+        "of 512 tokens, the last experts' least, median and most:",
+        np.percentile(counts, [0, 50, 100]),
+    )
 
 
 def pin_routes():
@@ -87,7 +92,9 @@ async def distances(label):
     model.engine.discard_programs()
     model.engine.cache.forget()
     ids, stepped = prompt(48), []
-    out = await model.generate(ids, max_tokens=16, processor=lambda _, x: stepped.append(x + 0), **GREEDY)
+    out = await model.generate(
+        ids, max_tokens=16, processor=lambda _, x: stepped.append(x + 0), **GREEDY
+    )
     ids += out.tokens[:-1]
     grouped = await model.logits(ids, last=16)
     model.engine.exact = True

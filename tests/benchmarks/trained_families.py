@@ -16,7 +16,11 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
-REPOSITORIES = ("HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m")
+REPOSITORIES = (
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "ibm-granite/granite-4.0-350m",
+    "ibm-granite/granite-3.1-1b-a400m-instruct",
+)
 MESSAGES = [
     {"role": "system", "content": "Be brief. /no_think"},
     {"role": "user", "content": "What is the capital of France?"},

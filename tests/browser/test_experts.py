@@ -65,10 +65,15 @@ async def test_every_type_in_a_step_and_in_a_prompt(matrix):
 
 
 @pytest.mark.targets("dawn")
-@stacks("Q4_K", "Q5_0", "F16")
 @pytest.mark.parametrize(
-    ("variant", "style", "gate"),
-    [("tile", "float", 5e-6), ("dot8", "dot8-wide", 1e-2), ("matrix-large", "float-wide", 1e-3)],
+    ("matrix", "variant", "style", "gate"),
+    [
+        (("F16", EXPERTS * ROWS, 96), "tile", "float", 5e-6),
+        (("Q4_K", EXPERTS * ROWS, 256), "dot8", "dot8-wide", 1e-2),
+        (("Q5_0", EXPERTS * ROWS, 96), "matrix-large", "float-wide", 1e-3),
+    ],
+    indirect=["matrix"],
+    ids=str,
 )
 async def test_the_kernels_of_a_real_gpu(matrix, variant, style, gate, monkeypatch):
     await pretend(monkeypatch, is_software=False)

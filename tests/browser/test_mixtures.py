@@ -9,7 +9,7 @@ from tablm import fusion
 from tablm.formats.adapter_files import Pair
 from tablm.generation import stepping
 from tests.browser.runs import read
-from tests.browser.support import error, golden, pretend
+from tests.browser.support import error, golden
 from tests.browser.test_dense_families import F16_GATE, GATE, GEMMA_GATE, decoded
 from tests.oracles import adapter_cases, dense, mixtures
 
@@ -101,7 +101,11 @@ async def test_gradients_match_peft(files, name, precision):
     settings |= {"learning_rate": 0, "held_out": 0, "targets": "attention", "precision": precision}
     run = await tablm.finetune(model, [dense.TEXT], **settings)
     assert run.data.examples.lessons[0].tokens.tolist() == expected["tokens"].tolist()
-    network, trainer, gate = model.engine.network, run._trainer, 1e-3 if precision == "f32" else 2e-2
+    network, trainer, gate = (
+        model.engine.network,
+        run._trainer,
+        1e-3 if precision == "f32" else 2e-2,
+    )
 
     def in_own_order(pairs):
         return tablm.Adapter("theirs", network, pairs, 1, interleaved=False).pairs_for(network)

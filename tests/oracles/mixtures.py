@@ -136,7 +136,8 @@ def _experts(architecture: str) -> Layout:
         "gemma4": ["router.proj", None, "experts.gate_up_proj!", "experts.down_proj!"],
         "lfm2moe": ["feed_forward.gate", *(f"feed_forward.experts.#.w{n}" for n in (1, 3, 2))],
         "granitemoe": [
-            f"block_sparse_moe.{p}" for p in ("router.layer", *["input_linear"] * 2, "output_linear")
+            f"block_sparse_moe.{p}"
+            for p in ("router.layer", *["input_linear"] * 2, "output_linear")
         ],
     }[architecture]
     yield "ffn_gate_inp", router, (EXPERTS, WIDTH)

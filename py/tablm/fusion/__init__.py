@@ -16,7 +16,14 @@ from tablm.gpu import passes
 from tablm.gpu.program import lend_buffers
 
 # In order. Each takes the dispatches and their `Graph`, and gives dispatches with the same results.
-RULES = (join_siblings, join_heads, fold_prologues, chain_prologues, deal_activations, route_meanwhile)
+RULES = (
+    join_siblings,
+    join_heads,
+    fold_prologues,
+    chain_prologues,
+    deal_activations,
+    route_meanwhile,
+)
 
 
 def pays_on(device: gpu.Device) -> bool:

@@ -97,7 +97,9 @@ def _cut(weight: Tensor, info: TensorInfo) -> Iterator[Piece]:
         size = info.shape[1]
         for first_row, part in weight.slices():
             for start in range(0, part.rows, size):
-                yield from _cut(part.row_range(start, size), info.parts[(first_row + start) // size])
+                yield from _cut(
+                    part.row_range(start, size), info.parts[(first_row + start) // size]
+                )
         return
     if isinstance(info, AdjustedTensor) and isinstance(weight, SlicedTensor):
         raise UnsupportedError(f"{info.name} is too large for one buffer of this GPU. Use a GGUF.")

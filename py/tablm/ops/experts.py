@@ -142,8 +142,9 @@ def _by_token(x: Tensor, w: Tensor, stack: Stack, routes: Routes, *, joins: bool
     """For each token, a mat-vec with the one matrix that its experts make together."""
     seen = Tensor.empty((stack.rows * (1 if joins else routes.slots), x.width), w.dtype)
     plan = choose_matvec(x.row_range(0, 1), seen)
-    if plan.rounds and plan.lanes > 16 and not joins and LARGE // 4 < seen.rows * seen.width < LARGE:
-        plan = replace(plan, lanes=16, teams=4, runs=4, share=1, ahead=0)  # gate and up read twice that
+    is_middling = LARGE // 4 < seen.rows * seen.width < LARGE
+    if is_middling and plan.rounds and plan.lanes > 16 and not joins:
+        plan = replace(plan, lanes=16, teams=4, runs=4, share=1, ahead=0)  # less work a weight
     if w.width % (16 * plan.runs):  # a thread's runs must be of one expert
         plan = replace(plan, runs=min(plan.runs, 2))
     parts = []

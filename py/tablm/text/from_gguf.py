@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from tablm.errors import FormatError, UnsupportedError
+from tablm.text import channels
 from tablm.text.bpe import ByteLevelBpe, SentencePieceBpe, rank_by_merges, rank_by_scores
 from tablm.text.pre_tokenizers import PATTERNS
 from tablm.text.segmenter import SPACE, Segmenter
 from tablm.text.tokenizer import Frame, Tokenizer
-from tablm.text import channels
 from tablm.text.vocabulary import CHANNEL_ENDS, Kind, Vocabulary, end_tokens
 
 _PREFIX = "tokenizer.ggml."
