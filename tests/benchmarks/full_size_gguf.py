@@ -68,7 +68,7 @@ class Tensor:
 
 
 class Pooled(Tensor):
-    """A quantized matrix that goes round a pool of blocks from a random start: far fewer to draw."""
+    """A quantized matrix that goes round a pool of blocks from a random start: fewer to draw."""
 
     def pieces(self) -> list[np.ndarray]:
         blocks = pool(self.type, self.std or self.shape[-1] ** -0.5)

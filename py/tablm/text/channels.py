@@ -26,7 +26,7 @@ def is_template(source: str) -> bool:
 
 def parts_of(text: str, final: bool) -> Parts:
     """Of a reply so far. Commentary that is for no tool is for the user, as the answer is."""
-    thoughts, answers, calls = [], [], []
+    thoughts, answers, calls = list[str](), list[str](), list[WrittenCall]()
     messages = text[: None if final else safe_length(text, [END])].split(END)
     for number, message in enumerate(messages, start=1):
         header, opened, body = message.partition(MESSAGE)
