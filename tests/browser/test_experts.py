@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tablm import gpu
+from tablm.gpu.view import round_up
 from tablm.ops import SlicedTensor, experts
 from tablm.ops.experts import Stack
 from tests.browser.support import build, error, normal, place, pretend, run
@@ -13,8 +14,7 @@ pytestmark = pytest.mark.targets("core")
 
 
 def stacks(*types):
-    widths = {name: max(96, gpu.layout(name).block_weights) for name in types}
-    cases = [(name, EXPERTS * ROWS, 3 * w if w == 64 else w) for name, w in widths.items()]
+    cases = [(name, EXPERTS * ROWS, round_up(96, gpu.layout(name).block_weights)) for name in types]
     return pytest.mark.parametrize("matrix", cases, indirect=True, ids=str)
 
 

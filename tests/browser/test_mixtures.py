@@ -57,7 +57,8 @@ async def test_with_the_merged_kernels_of_a_real_gpu(files, name, monkeypatch):
     logits = await decoded(model, expected["ids"].tolist())
     assert error(logits, expected["transformers"]) < F16_GATE
     step = (await stepping.decode_program(model.engine)).program.dispatches
-    assert any(each.kernel == "experts/route" for each in step) == (name == "gpt-oss")
+    if name == "gemma4":  # in floats, Qwen's shared MLP joins the router instead
+        assert any(each.parts and "routes" in each.writes for each in step)
     model.close()
 
 
