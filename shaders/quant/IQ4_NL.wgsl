@@ -2,20 +2,18 @@
 {% set layout = {"block_weights": 32, "block_bytes": 18, "extra_start": 0, "extra_bytes": 2, "zero": 128} %}
 {% set levels = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113] %}
 
-{# Defines `bytes`: the level of each of 16 `nibbles`, plus 128. The table is four constants. #}
+{# Defines `bytes`: the level of each of 16 `nibbles`, plus 128, four to a word. A nibble's two low
+   bits give a level from each quarter of the table by sums, and its high bits choose among those. #}
 {% macro look_up() %}
+  let odd = bit_field(nibbles, 0u, 1u);
+  let two = bit_field(nibbles, 1u, 1u);
+  let three = odd & two;
   {% for a, b, c, d in levels | batch(4) %}
-  const table{{ loop.index0 }} = vec4u({{ (a + 128) + (b + 128) * 2**8 + (c + 128) * 2**16 + (d + 128) * 2**24 }}u);
+  let quarter{{ loop.index0 }} = {{ (a + 128) * 0x01010101 }}u + odd * {{ b - a }}u + two * {{ c - a }}u + three * {{ (d - c - b + a) % 2**32 }}u;
   {% endfor %}
-  var bytes = vec4u();
-  {% for shift in range(0, 32, 8) %}
-  {
-    let index = nibbles >> vec4u({{ shift }}u);
-    let odd = (index & vec4u(4u)) != vec4u();
-    let word = select(select(table0, table1, odd), select(table2, table3, odd), (index & vec4u(8u)) != vec4u());
-    bytes |= ((word >> ((index & vec4u(3u)) * 8u)) & vec4u(0xffu)) << vec4u({{ shift }}u);
-  }
-  {% endfor %}
+  let four = bit_field(nibbles, 2u, 1u) * 255u;
+  let eight = bit_field(nibbles, 3u, 1u) * 255u;
+  let bytes = (((quarter0 & ~four) | (quarter1 & four)) & ~eight) | (((quarter2 & ~four) | (quarter3 & four)) & eight);
 {% endmacro %}
 
 {% macro decode(data) %}
