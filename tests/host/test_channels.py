@@ -5,11 +5,13 @@ import json
 
 import pytest
 
+from tablm.formats.examples import Example
 from tablm.text import channels, tokenizer_from_gguf
 from tablm.text.channels import ANSWERS, NEXT, THINKS
 from tablm.text.replies import ReplyReader
 from tablm.text.stops import StopStrings
 from tablm.text.template import ChatTemplate
+from tablm.training.lora.masks import Masker
 from tests.host.scripted import Barred, Scripted
 from tests.oracles import downloads, small_vocabularies
 
@@ -109,3 +111,12 @@ def test_an_answer_can_be_continued():
     choice = model.complete(messages, continue_final_message=True)
     assert model.prompts[0].endswith(f"<|start|>assistant{ANSWERS}Ravens")
     assert choice["message"]["content"].endswith(" are black.")
+
+
+def test_a_lesson_teaches_the_channels_and_the_end():
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes."}]
+    turns[1]["reasoning_content"] = "Hm."
+    tokenizer = template()._tokenizer
+    tokens, spans, _ = Masker(template(), tokenizer).mask(Example("here", messages=turns))
+    learned = [tokenizer.decode(tokens[a:b], special=True) for a, b in spans]
+    assert learned == [f"{THOUGHT}{ANSWERS}Yes.<|return|>"]
