@@ -93,21 +93,12 @@ fn store_{{ b.name }}(row: u32, word: u32, bits: vec4u) { {{ b.name }}_data[{{ i
 {% endif %}
 {% endmacro %}
 
-{# A kernel that names a `shared_grid` calls share_grid first, to copy it to workgroup memory. #}
 {% macro grid(b) %}
-{% set entry, shared = "vec2u" if b.width == 2 else "u32", b.name == shared_grid ~ "_grid" %}
+{% set entry = "vec2u" if b.width == 2 else "u32" %}
 array<{{ entry }}>;
-fn {{ b.name }}(index: u32) -> {{ entry }} { return {{ "grid_copy" if shared else b.name ~ "_data" }}[index]; }
-{% if shared %}
-var<workgroup> grid_copy: array<{{ entry }}, {{ b.rows }}>;
-fn share_grid(thread: u32, threads: u32) {
-  for (var first = 0u; first < {{ b.rows }}u; first += threads) {
-    if (first + thread < {{ b.rows }}u) { grid_copy[first + thread] = {{ b.name }}_data[first + thread]; }
-  }
-  workgroupBarrier();
-}
-{% endif %}
+fn {{ b.name }}(index: u32) -> {{ entry }} { return {{ b.name }}_data[index]; }
 {% endmacro %}
+
 {% macro kv8(b) %}
 {% set start = "row * %du" % (b.stride // 4) %}
 array<u32>;

@@ -89,9 +89,6 @@ fn in_place(sums: vec4f, first_row: u32) -> vec4f {
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   let thread = thread_of(ids);
-{% if shared_grid %}
-  share_grid(thread, {{ threads }}u);
-{% endif %}
   let lane = thread % {{ lanes }}u;
   let first_row = thread / {{ lanes }}u % {{ 4 // share }}u * {{ share }}u;
   let first_x = {{ "group.y * %du" % x_rows if x.rows > x_rows else "0u" }};

@@ -1,13 +1,9 @@
 """Check and time each weight type against Q4_K, in the feed-forward matrices of Qwen3.8-27B.
 
 tablm run tests/benchmarks/weight_types.py [--types IQ3_S MXFP4] [--matvec float-wide]
-
-A type with a grid also decodes with that in workgroup memory: see SHARING_GRID in ops/matvec.py.
-Every type also decodes with the other plan of `choose_matvec`, four runs of one row for a thread.
 """
 
 import argparse
-from dataclasses import replace
 
 import numpy as np
 
@@ -34,7 +30,6 @@ options = parser.parse_args()
 device, rng = await gpu.device(), np.random.default_rng(0)
 variants = dict(await tuning.variants_for(device))
 variants["matvec"] = options.matvec or variants["matvec"]
-usual_plan = matvec.choose_matvec
 
 
 async def random_matrices(arena, kind, shape):
@@ -59,18 +54,7 @@ async def random_matrices(arena, kind, shape):
     return matrices, dequantize(blocks.tobytes(), kind).reshape(DISTINCT_ROWS, -1)
 
 
-def plan_with(**changes):
-    def choose(x, w):
-        plan = usual_plan(x, w)
-        if "runs" in changes and not device.is_software:
-            plan = replace(plan, lanes=32, teams=4 if device.most_threads >= 512 else 2, ahead=0)
-        return replace(plan, **changes)
-
-    return choose
-
-
-def record(arena, pairs, plan):
-    matvec.choose_matvec = plan
+def record(arena, pairs):
     with gpu.Trace(arena, exact=False) as trace:
         results = [ops.matmul(x, w) for x, w, _ in pairs]
     return trace, results
@@ -88,12 +72,7 @@ async def check(program, pairs, results):
 
 
 async def measure(kind):
-    """The seconds for one matrix, in each way."""
-    plans, grid = {"decode": usual_plan}, gpu.layout(kind).grid
-    plans["4 runs"] = plan_with(runs=4, share=1)
-    if grid:
-        plans["workgroup"] = plan_with(shared_grid=grid, folds=False)
-        plans["both"] = plan_with(runs=4, share=1, shared_grid=grid, folds=False)
+    """The seconds for one matrix, with one token and with a prompt."""
     with gpu.Arena(device) as arena:
         arena.variants, steps, prompts = variants, [], []
         for shape in (tuple(options.widths), tuple(options.widths[::-1])):
@@ -101,14 +80,13 @@ async def measure(kind):
             # An x of its own keeps each product a dispatch of its own.
             steps += [(random_tensor(arena, (1, shape[1])), w, values) for w in matrices]
             prompts.append((random_tensor(arena, (options.rows, shape[1])), matrices[0], values))
-        jobs = {name: (steps, plan) for name, plan in plans.items()}
-        jobs["prompt"] = prompts[:1], usual_plan
-        recorded = [record(arena, *job) for job in jobs.values()]
+        jobs = {"decode": steps, "prompt": prompts[:1]}
+        recorded = [record(arena, pairs) for pairs in jobs.values()]
         programs, seconds = await together(*(fusion.build(*each) for each in recorded)), {}
         for job, (_, results), program in zip(jobs.values(), recorded, programs, strict=True):
-            await check(program, job[0], results)
+            await check(program, job, results)
         await warm_up(programs[0])
-        for (name, (pairs, _)), program in zip(jobs.items(), programs, strict=True):
+        for (name, pairs), program in zip(jobs.items(), programs, strict=True):
             seconds[name] = await seconds_of_kernels(program.dispatches, arena) / len(pairs)
         return seconds
 
@@ -118,8 +96,5 @@ print("For one matrix, in microseconds and as a speed beside Q4_K's:")
 base = await measure("Q4_K")
 for kind in ["Q4_K", *options.types]:
     seconds = base if kind == "Q4_K" else await measure(kind)
-    cells = (
-        f"{name} {time * 1e6:.1f} ({base['prompt' if name == 'prompt' else 'decode'] / time:.2f})"
-        for name, time in seconds.items()
-    )
+    cells = (f"{name} {time * 1e6:.1f} ({base[name] / time:.2f})" for name, time in seconds.items())
     print(f"{kind:8}", *cells, sep="   ", flush=True)

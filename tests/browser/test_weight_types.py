@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import tablm
-from tablm import gpu, ops
-from tablm.ops import matvec
-from tests.browser.support import build, error, golden, normal, place, pretend, run, shared_model
+from tablm import ops
+from tests.browser.support import error, golden, normal, pretend, run, shared_model
 from tests.browser.test_matmul import some_types
 from tests.browser.test_merged_models import saved_and_loaded
 from tests.browser.test_models import BYTE_GATE, check_exact
@@ -88,18 +87,3 @@ async def test_a_grid_counts_among_the_bindings(matrix):
         return sum(biases, ops.matmul(x, w))
 
     assert error(await run(biased, x, matrix, *biases), x @ matrix.values.T + sum(biases)) < 5e-6
-
-
-@pytest.mark.targets("core", "firefox")
-@some_types(("IQ2_S", 37, 768), ("IQ1_M", 37, 768))
-async def test_a_large_matrix_may_copy_its_grid_to_workgroup_memory(matrix, monkeypatch):
-    await pretend(monkeypatch, is_software=False)
-    monkeypatch.setattr(matvec, "LARGE", 1)
-    monkeypatch.setattr(matvec, "SHARING_GRID", (matrix.type,))
-    x = normal(1, 768)
-    with gpu.Arena(await gpu.device()) as arena:
-        operands = await place(arena, x), await place(arena, matrix)
-        program, (y,) = await build(arena, ops.matmul, *operands)
-        assert program.dispatches[0].shader.shared_grid
-        program.run()
-        assert error(await arena.read(y), x @ matrix.values.T) < 5e-6

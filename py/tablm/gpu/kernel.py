@@ -153,7 +153,6 @@ def source(kernel: Kernel) -> str:
     accessors = {
         "bindings": kernel.bindings,
         "epilogues": dict(kernel.epilogues),
-        "shared_grid": dict(kernel.constants).get("shared_grid"),
         "has_formulas": bool(kernel.epilogues or prologue),
     }
     return f"{body}\n\n{templates.render('common/bindings', accessors)}"

@@ -15,8 +15,6 @@ from tablm.ops.tilings import as_bytes
 MATVEC_ROWS = 8
 SMALL = 1 << 27  # weights times rows of x, up to which tiles would leave most of a GPU idle
 LARGE = 1 << 25  # weights, from which repeating a norm in each workgroup costs more than a dispatch
-# The types whose large matrices look their grid up in workgroup memory, and not in its buffer.
-SHARING_GRID: tuple[str, ...] = ()  # tests/benchmarks/weight_types.py times both
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,6 @@ class MatVec(gpu.Shader):
     folds: bool = True  # whether each workgroup may repeat the norms before it, to save a dispatch
     share: int = 4  # of a team's rows, that one thread takes
     ahead: int = 1  # turns whose loads start before the prologue
-    shared_grid: str = ""  # that each workgroup copies. Only if none `folds` is there room for it
 
     @property
     def threads(self) -> int:
@@ -88,8 +85,7 @@ def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
         lanes = min(lanes, threads * share // 4, 64 if weights >= LARGE else 256)
         lanes = lanes if chosen.wide else min(lanes, 16)
         teams = threads * share // 4 // lanes
-        grid = gpu.layout(w.dtype).grid if weights >= LARGE and w.dtype in SHARING_GRID else ""
-        return MatVec(lanes, teams, runs, rounds, weights < LARGE, share, ahead, grid)
+        return MatVec(lanes, teams, runs, rounds, weights < LARGE, share, ahead)
 
     if x.rows > 1:  # adding up across lanes costs more with each row
         return plan(6 if w.rows >= 8 * w.width else 3, 128, runs=2, share=2, ahead=0)
