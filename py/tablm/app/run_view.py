@@ -78,22 +78,24 @@ class RunView:
         """A label, a value and a note for each."""
         run, recent = self.run, self.run.history[-RECENT_STEPS:]
         loss = speed = validation = left = "–"
-        bits = ""
+        remark = ""
         if losses := [step.loss for step in recent if math.isfinite(step.loss)]:
             loss = f"{statistics.fmean(losses):.3f}"
         if recent:
             speed = f"{len(recent) / sum(1 / step.tokens_per_second for step in recent):,.0f}"
         if run.evaluations:
             last = run.evaluations[-1]
-            validation, bits = f"{last.loss:.3f}", f"{last[2]:.3f} bits/byte"
+            validation = f"{last.loss:.3f}"
             if isinstance(last, Accuracy):
-                bits = f"{last.accuracy:.0%} right"
+                remark = f"{last.accuracy:.0%} right"
+            else:
+                remark = f"{last.bits_per_byte:.3f} bits/byte"
         if self._seconds_left is not None:
             left = duration(self._seconds_left)
         return [
             ["Step", f"{self._seen:,}", f"of {run.total_steps:,}"],
             ["Train loss", loss, f"last {len(recent)} steps" if len(recent) > 1 else ""],
-            ["Validation loss", validation, bits],
+            ["Validation loss", validation, remark],
             ["Tokens/s", speed, f"{amount(self._seen * run.config.step_tokens)} seen"],
             ["Time left", left, ""],
         ]

@@ -1,4 +1,4 @@
-"""The same numbers in another shape, apart from the tape, or in another tensor."""
+"""A tensor's `reshape`, `detach` and `assign`, which leave its numbers as they are."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""`tablm.value_and_grad`."""
+"""`tablm.value_and_grad`: a function of tensors, together with its backward pass."""
 
 import functools
 import re

@@ -1,3 +1,4 @@
+// What gates.wgsl has worked out for one row and head.
 struct Gate {
   decay: f32, // 0 at the start of a sequence
   beta: f32,
