@@ -8,7 +8,7 @@
 fn earlier(way: Route, origin: u32, row: u32, quad: u32) -> vec4f {
   if (row >= {{ before }}u) { return x(origin + row - {{ before }}u, quad); }
   if (way.source == NO_SLOT) { return vec4f(); }
-  return history(way.source, row * {{ x.quads }}u + quad);
+  return history(way.source, (way.replayed + row) * {{ x.quads }}u + quad);
 }
 
 @compute @workgroup_size({{ threads }})
@@ -34,6 +34,9 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
       {% for back in range(before) %}
       store_history(slot, {{ back * x.quads }}u + quad, inputs[{{ back + 1 }}]);
       {% endfor %}
+    }
+    if (row - origin >= sure_rows(way)) { // a drafted row's note is its input
+      store_history(way.last, ({{ before }}u + row - origin - sure_rows(way)) * {{ x.quads }}u + quad, inputs[{{ before }}]);
     }
   }
 }

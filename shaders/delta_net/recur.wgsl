@@ -23,10 +23,29 @@ var<workgroup> values: array<vec4f, {{ value_quads }}>;
 var<workgroup> products: array<array<vec3f, {{ loaders }}>, {{ steps }}>;
 var<workgroup> factors: array<Factors, {{ steps }}>;
 var<workgroup> outputs: array<array<f32, 4>, {{ value_quads }}>;
+{% if drafts %}
+var<workgroup> changes: array<array<f32, 4>, {{ value_quads }}>;
+{% endif %}
 {% if lanes > 1 %}
 // Rows take turns with the two halves, so that each needs only one barrier.
 var<workgroup> parts: array<array<array<vec2f, {{ lanes }}>, {{ columns }}>, 2>;
 {% endif %}
+
+// After its state, a slot has a note for each drafted row: each column's change, k, and the decays.
+const KEYS_IN_NOTE = {{ value_heads * value_size // 4 }}u;
+const DECAYS_IN_NOTE = KEYS_IN_NOTE + {{ key_heads * quads }}u;
+
+fn note_at(drafted_row: u32) -> u32 {
+  return {{ value_heads * value_size * quads }}u + drafted_row * (DECAYS_IN_NOTE + {{ value_heads }}u);
+}
+
+fn key_head_of(head: u32) -> u32 {
+  return head {{ "/ %du" % (value_heads // key_heads) if grouped else "%% %du" % key_heads }};
+}
+
+fn as_quad(four: array<f32, 4>) -> vec4f {
+  return vec4f(four[0], four[1], four[2], four[3]);
+}
 
 fn softplus(x: f32) -> f32 {
   return max(x, 0.0) + log(1.0 + exp(-abs(x)));
@@ -42,7 +61,7 @@ fn stage(first_row: u32, count: u32, head: u32, first_quad: u32, thread: u32) {
     let at = head / 4u;
     let gate_quads = mat4x4f(beta(row, at), alpha(row, at), alpha_bias(0u, at), rate(0u, at));
     gates = transpose(gate_quads)[head % 4u];
-    let start = head {{ "/ %du" % (value_heads // key_heads) if grouped else "%% %du" % key_heads }} * {{ quads }}u;
+    let start = key_head_of(head) * {{ quads }}u;
     var sums = vec3f();
     {% for first in range(0, quads, loaders) %}
     {{ "if (loader < %du) " % (quads - first) if first + loaders > quads else "" }}{
@@ -102,10 +121,17 @@ fn main(
     s{{ i }} = matrices(way.source, own + {{ i * lanes }}u);
     {% endfor %}
   }
+  let own_keys = KEYS_IN_NOTE + key_head_of(head) * {{ quads }}u + lane;
+  for (var row = 0u; row < way.replayed; row++) {
+    let decay = matrices(way.source, note_at(row) + DECAYS_IN_NOTE + head);
+    let change = matrices(way.source, note_at(row) + (first_column + column) / 4u)[column % 4u];
+    {% for i in range(held) %}
+    s{{ i }} = fma(decay, s{{ i }}, change * matrices(way.source, note_at(row) + own_keys + {{ i * lanes }}u));
+    {% endfor %}
+  }
 
-  for (var start = 0u; start < way.rows;) {
-    let stop = select(way.rows, way.snapshot_rows, start < way.snapshot_rows);
-    let count = min({{ steps }}u, stop - start);
+  for (var start = 0u; start < way.rows; start += {{ steps }}u) {
+    let count = min({{ steps }}u, way.rows - start);
     stage(origin + start, count, head, first_column / 4u, thread);
 
     for (var step = 0u; step < count; step++) {
@@ -132,24 +158,36 @@ fn main(
       let change = f.key_scale * f.beta * (value - f.key_scale * seen.x);
       if (lane == 0u) {
         outputs[place][column % 4u] = f.query_scale * (seen.y + f.overlap * change);
+        {{ "changes[place][column % 4u] = change;" if drafts }}
       }
       {% for i in range(held) %}
-      s{{ i }} = f.decay * s{{ i }} + change * keys[step][{{ i }}][lane];
+      s{{ i }} = fma(vec4f(f.decay), s{{ i }}, change * keys[step][{{ i }}][lane]);
       {% endfor %}
+      let slot = slot_after(way, start + step + 1u);
+      if (slot != NO_SLOT) {
+        {% for i in range(held) %}
+        store_matrices(slot, own + {{ i * lanes }}u, s{{ i }});
+        {% endfor %}
+      }
+      {% if drafts %}
+      if (start + step >= sure_rows(way) && group.x == 0u && column == 0u) {
+        let note = note_at(start + step - sure_rows(way));
+        if (lane == 0u) { store_matrices(way.last, note + DECAYS_IN_NOTE + head, vec4f(f.decay)); }
+        if ({{ "head %% %du == 0u" % (value_heads // key_heads) if grouped else "head < %du" % key_heads }}) {
+          for (var i = 0u; i < {{ held }}u; i++) { store_matrices(way.last, note + own_keys + i * {{ lanes }}u, keys[step][i][lane]); }
+        }
+      }
+      {% endif %}
     }
     workgroupBarrier();
 
     for (var i = thread; i < count * {{ columns // 4 }}u; i += {{ threads }}u) {
-      let o = outputs[i];
+      let row = start + i / {{ columns // 4 }}u;
       let quad = first_column / 4u + i % {{ columns // 4 }}u;
-      store_y(origin + start + i / {{ columns // 4 }}u, quad, vec4f(o[0], o[1], o[2], o[3]));
-    }
-    start += count;
-    let slot = slot_after(way, start);
-    if (slot != NO_SLOT) {
-      {% for i in range(held) %}
-      store_matrices(slot, own + {{ i * lanes }}u, s{{ i }});
-      {% endfor %}
+      store_y(origin + row, quad, as_quad(outputs[i]));
+      {% if drafts %}
+      if (row >= sure_rows(way)) { store_matrices(way.last, note_at(row - sure_rows(way)) + quad, as_quad(changes[i])); }
+      {% endif %}
     }
   }
 }

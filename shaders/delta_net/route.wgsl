@@ -1,4 +1,6 @@
 // `ops.Route`: the slot that a span takes its state from, and those that it leaves it in.
+// A span's last `drafted` rows may be rejected, so its slot gets the state before them, and a note
+// of each. The next span starts by replaying the notes of the rows that were accepted.
 const NO_SLOT = {{ no_slot }}u;
 
 struct Route {
@@ -7,10 +9,12 @@ struct Route {
   last: u32,
   snapshot_rows: u32,
   snapshot: u32,
+  replayed: u32,
+  drafted: u32,
 }
 
 fn route_of(span: u32) -> Route {
-  return Route({% for i in range(5) %}route[5u * span + {{ i }}u], {% endfor %});
+  return Route({% for i in range(7) %}{{ "route[%du * span + %du]" % (route.width, i) if i < route.width else "0u" }}, {% endfor %});
 }
 
 // The spans of a pass follow each other.
@@ -22,8 +26,11 @@ fn first_row_of(span: u32) -> u32 {
   return row;
 }
 
-// Where the state after `rows` rows goes, if anywhere.
-fn slot_after(way: Route, rows: u32) -> u32 {
-  return select(select(NO_SLOT, way.snapshot, rows == way.snapshot_rows), way.last, rows == way.rows);
+fn sure_rows(way: Route) -> u32 {
+  return way.rows - way.drafted;
 }
 
+// Where the state after `rows` rows goes, if anywhere.
+fn slot_after(way: Route, rows: u32) -> u32 {
+  return select(select(NO_SLOT, way.snapshot, rows == way.snapshot_rows), way.last, rows == sure_rows(way));
+}

@@ -7,9 +7,9 @@ var<workgroup> bits: array<atomic<u32>, {{ threads // 32 }}>;
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   let seat = seat_of(group.y);
   if (origins[seat] == UNGUIDED) { return; }
-  let state = walk(seat, min(group.x * {{ threads }}u + thread, {{ vocab_size - 1 }}u)).x;
+  let state = walk(seat, place_before(group.y), min(group.x * {{ threads }}u + thread, {{ vocab_size - 1 }}u)).x;
   if (state == DEAD || state == UNKNOWN) { atomicOr(&bits[thread / 32u], 1u << (thread % 32u)); }
-  if (state == UNKNOWN) { cursors[4u * seat + 3u] = 1u; }
+  if (state == UNKNOWN) { seats[fields_of(group.y) + LOST + drafted_before(group.y)] = 1u; }
   workgroupBarrier();
   if (thread < {{ threads // 32 }}u) {
     barred[group.y * {{ barred.width }}u + group.x * {{ threads // 32 }}u + thread] = atomicLoad(&bits[thread]);

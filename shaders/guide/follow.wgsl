@@ -1,16 +1,23 @@
-// Moves each seat's state past the token that it drew. If the automaton was not built far enough to
-// judge every token, or allowed none, the draw does not count. One thread a row.
+// Moves each seat's place past the draws that accept.wgsl will take. If the automaton was not built
+// far enough to judge every token, or allowed none, a draw does not count. One thread a sequence.
 {% include "guide/walk.wgsl" %}
 
 @compute @workgroup_size(1)
 fn main(@builtin(workgroup_id) id: vec3u) {
-  let seat = seat_of(id.y);
-  if (origins[seat] == UNGUIDED || report[id.y] == {{ no_token }}u) { return; }
-  let after = walk(seat, report[id.y]);
-  if (cursors[4u * seat + 3u] != 0u || after.x == DEAD) {
-    report[id.y] = {{ undecided }}u;
-    return;
+  let first = id.y * STEP_ROWS;
+  let at = fields_of(first);
+  if (origins[seat_of(first)] == UNGUIDED) { return; }
+  var place = place_before(first);
+  for (var i = 0u; i < STEP_ROWS && report[first + i] != {{ no_token }}u; i++) {
+    let after = walk(seat_of(first), place, report[first + i]);
+    if (seats[at + LOST + i] != 0u || after.x == DEAD) {
+      report[first + i] = {{ undecided }}u;
+      break;
+    }
+    place = after;
+    if (i == seats[at + OFFERED] || report[first + i] != seats[at + DRAFT + i]) { break; }
   }
-  cursors[4u * seat + 1u] = after.x;
-  cursors[4u * seat + 2u] = after.y;
+  seats[at + PLACE] = place.x;
+  seats[at + PLACE + 1u] = place.y;
+  for (var i = 0u; i < STEP_ROWS; i++) { seats[at + LOST + i] = 0u; }
 }

@@ -1,21 +1,16 @@
 // Takes a token's bytes through an automaton, as text/schemas/automaton.py does. `spellings` has
 // where each token's bytes start, and then those bytes. `origins` has each seat's first row of
-// `table`. A seat's cursor is its last token, its state, its count, and whether a walk got lost.
-{% from "attention/table.wgsl" import sequence_of %}
+// `table`. A place is a state and a count.
+{% include "sample/seat.wgsl" %}
 const DEAD = 0u;
 const UNKNOWN = 0xffffffffu;
 const UNGUIDED = 0xffffffffu;
 const TALLY = {{ tally }}u;
 
-fn seat_of(row: u32) -> u32 {
-  return {{ sequence_of(positions, "row") }};
-}
-
-// The state and the count after the token.
-fn walk(seat: u32, token: u32) -> vec2u {
+fn walk(seat: u32, place: vec2u, token: u32) -> vec2u {
   let origin = origins[seat];
-  var state = cursors[4u * seat + 1u];
-  var count = cursors[4u * seat + 2u];
+  var state = place.x;
+  var count = place.y;
   let end = spellings[token + 1u];
   for (var at = spellings[token]; at < end && state != DEAD && state != UNKNOWN; at++) {
     let byte = (spellings[{{ vocab_size + 1 }}u + at / 4u] >> (at % 4u * 8u)) & 255u;
@@ -27,4 +22,12 @@ fn walk(seat: u32, token: u32) -> vec2u {
     }
   }
   return vec2u(state, count);
+}
+
+// The place from which a row's draw goes on.
+fn place_before(row: u32) -> vec2u {
+  let at = fields_of(row);
+  var place = vec2u(seats[at + PLACE], seats[at + PLACE + 1u]);
+  for (var i = 0u; i < drafted_before(row); i++) { place = walk(seat_of(row), place, seats[at + DRAFT + i]); }
+  return place;
 }

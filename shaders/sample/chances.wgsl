@@ -38,20 +38,6 @@ fn gumbel(token: u32) -> f32 {
   return -log(select(-log(1.0 - u), u * (1.0 + u * (0.5 + u / 3.0)), u < 0.02));
 }
 
-// Reports the token, leaves it for the next step, and counts it against itself.
-// A seat's `seen` has a bit for each token of the prompt or the reply, and then one for the reply's.
-fn keep(token: u32, top: f32, own: Settings) {
-  let seat = seat_of(row);
+fn announce(token: u32, top: f32) {
   report[row] = select(token, {{ no_token }}u, top >= BROKEN);
-  cursors[seat * {{ cursors.width }}u] = token;
-  let word = seat * {{ seen.width }}u + token / 32u;
-  let bit = 1u << (token % 32u);
-  if (own.is_shifted) {
-    let is_new = (seen[word + {{ seen.width // 2 }}u] & bit) == 0u;
-    var four = shifts(seat, token / 4u);
-    four[token % 4u] -= select(own.frequency, own.frequency + own.presence, is_new);
-    store_shifts(seat, token / 4u, four);
-  }
-  seen[word] |= bit;
-  seen[word + {{ seen.width // 2 }}u] |= bit;
 }

@@ -142,5 +142,5 @@ fn main(
   {% endcall %}
   let won = luck == all_max(vec4f(luck), thread).x;
   let winner = u32(all_max(vec4f(select(0.0, f32(choice), won)), thread).x);
-  if (thread == 0u) { keep(winner, top, own); }
+  if (thread == 0u) { announce(winner, top); }
 }

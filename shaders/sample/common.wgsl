@@ -1,6 +1,6 @@
 // The vocabulary's quads are dealt out to groups like cards, and `peaks` holds each group's largest
 // scores, so that a search can pass over most groups unread.
-{% from "attention/table.wgsl" import sequence_of %}
+{% include "sample/seat.wgsl" %}
 const LOWEST = -3e38f;
 const BROKEN = 3e38f; // stands for a logit that is NaN or infinite
 const GROUPS = {{ peaks.quads }}u;
@@ -21,16 +21,12 @@ struct Settings {
   is_guided: bool,
 }
 
-// All that lasts from one step to the next is kept for each seat, whichever row that has.
-fn seat_of(any_row: u32) -> u32 {
-  return {{ sequence_of(positions, "any_row") }};
-}
-
 fn settings_of(any_row: u32) -> Settings {
-  let at = seat_of(any_row) * {{ settings.width }}u;
+  let at = fields_of(any_row);
   return Settings(
-    {% for i in range(6) %}bitcast<f32>(settings[at + {{ i }}u]), {% endfor %}
-
-    settings[at + 6u], vec2u(settings[at + 7u], settings[at + 8u]), settings[at + 9u] != 0u, settings[at + 10u] != 0u,
+    {% for name in "TEMPERATURE", "TOP_P", "MIN_P", "PENALTY", "PRESENCE", "FREQUENCY" %}
+    bitcast<f32>(seats[at + {{ name }}]),
+    {% endfor %}
+    seats[at + TOP_K], vec2u(seats[at + SEED], seats[at + SEED + 1u]), seats[at + IS_SHIFTED] != 0u, seats[at + IS_GUIDED] != 0u,
   );
 }

@@ -6,12 +6,34 @@ fn are_set(word: u32, tokens: vec4u) -> vec4<bool> {
   return ((vec4u(word) >> (tokens % 32u)) & vec4u(1u)) == vec4u(1u);
 }
 
+// Which of the four tokens `seen` has, in the prompt or the reply, or with `half` 1 in the reply.
+fn were_seen(half: u32, tokens: vec4u) -> vec4<bool> {
+  return are_set(seen[seat_of(row) * {{ seen.width }}u + half * {{ seen.width // 2 }}u + tokens.x / 32u], tokens);
+}
+
+// The drafted tokens before this row count as if accept.wgsl had taken them, and in the same order.
+fn are_repeated(tokens: vec4u) -> vec4<bool> {
+  var repeated = were_seen(0u, tokens);
+  for (var i = 0u; i < drafted_before(row); i++) { repeated |= tokens == vec4u(seats[fields_of(row) + DRAFT + i]); }
+  return repeated;
+}
+
+fn shifts_of(tokens: vec4u, own: Settings) -> vec4f {
+  var four = shifts(seat_of(row), tokens.x / 4u);
+  var in_reply = were_seen(1u, tokens);
+  for (var i = 0u; i < drafted_before(row); i++) {
+    let drafted = tokens == vec4u(seats[fields_of(row) + DRAFT + i]);
+    four = select(four, four - select(vec4f(own.frequency + own.presence), vec4f(own.frequency), in_reply), drafted);
+    in_reply |= drafted;
+  }
+  return four;
+}
+
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(global_invocation_id) id: vec3u) {
   if (id.x >= GROUPS) { return; }
   row = id.y;
   let own = settings_of(row);
-  let seat = seat_of(row);
   var peak = vec4f(LOWEST);
   for (var quad = id.x; quad < QUADS; quad += GROUPS) {
     let tokens = 4u * quad + vec4u(0u, 1u, 2u, 3u);
@@ -19,10 +41,9 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     var score = logit;
     var is_barred = tokens >= vec4u({{ logits.width }}u);
     if (own.penalty != 1.0) {
-      let repeated = are_set(seen[seat * {{ seen.width }}u + quad / 8u], tokens);
-      score = select(logit, select(logit * own.penalty, logit / own.penalty, logit > vec4f()), repeated);
+      score = select(logit, select(logit * own.penalty, logit / own.penalty, logit > vec4f()), are_repeated(tokens));
     }
-    if (own.is_shifted) { score += shifts(seat, quad); }
+    if (own.is_shifted) { score += shifts_of(tokens, own); }
     if (own.is_guided) { is_barred |= are_set(barred[row * {{ barred.width }}u + quad / 8u], tokens); }
     score = select(score, logit, logit <= vec4f(LOWEST)); // one that is ruled out must not overflow
     // Comparing with NaN is unspecified, so look at the exponent's bits.

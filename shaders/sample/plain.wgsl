@@ -72,5 +72,5 @@ fn main(@builtin(workgroup_id) id: vec3u) {
         }
       }
   {% endcall %}
-  keep(winner, top, own);
+  announce(winner, top);
 }

@@ -1,6 +1,9 @@
-// Gives each row of a step the token that was last drawn for its seat. One thread a row.
-{% from "attention/table.wgsl" import sequence_of %}
+// Gives each row of a step its token: the one last drawn for its seat, or one of the draft.
+// One thread a row.
+{% include "sample/seat.wgsl" %}
+
 @compute @workgroup_size(1)
 fn main(@builtin(workgroup_id) id: vec3u) {
-  tokens[id.y] = cursors[{{ sequence_of(positions, "id.y") }} * {{ cursors.width }}u];
+  let drafted = drafted_before(id.y);
+  tokens[id.y] = seats[fields_of(id.y) + select(DRAFT + drafted - 1u, TOKEN, drafted == 0u)];
 }

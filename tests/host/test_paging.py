@@ -57,7 +57,7 @@ class Mirror:
             for slot in range(max(0, start - (kv.window or end) + 1), end):
                 assert self.keys[self._place(kv, sequence, slot)] == starts[sequence][slot]
         for at, (sequence, start, end, *_) in enumerate(spans if self.recurrent else ()):
-            words = (self.words[self.recurrent.routes.storage, 5 * at + n] for n in range(5))
+            words = (self.words[self.recurrent.routes.storage, 7 * at + n] for n in range(5))
             source, _, target, snapshot_rows, snapshot = words
             assert self.slots[source] == starts[sequence][start - 1] if start else source == NO_SLOT
             assert len({source, target, snapshot if snapshot_rows else None}) == 3

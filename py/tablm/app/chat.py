@@ -151,8 +151,10 @@ class ChatPanel(Panel):
 
 def _figures(stats: tablm.Stats, context: int) -> list[str]:
     speed = stats.decode_tokens_per_second
+    accepted, drafted = stats.accepted_tokens, stats.drafted_tokens
     return [
         f"{stats.first_token_seconds:,.2f} s to first token",
         *([f"{speed:,.1f} tokens/s"] if speed else []),
+        *([f"{accepted:,} of {drafted:,} drafted tokens accepted"] if drafted else []),
         f"context {stats.prompt_tokens + stats.generated_tokens:,} of {context:,}",
     ]

@@ -55,6 +55,10 @@ class Cache:
     def bytes_held(self) -> int:
         return sum(len(state.pool) * state.pool.part_bytes for state in self.room.states)
 
+    @property
+    def takes_drafts(self) -> bool:
+        return all(state.takes_drafts for state in self.room.states)
+
     def take(self, tokens: list[int], owner: object = None, busy: Collection[Seat] = ()) -> Seat:
         """A seat with the longest start of `tokens` that the cache has. One must not be `busy`."""
         source, length = self._best_source(tokens)
@@ -89,6 +93,11 @@ class Cache:
         for state in self.room.states:
             state.fork(source.index, target.index, length)
         target.tokens, target.stale = source.tokens[:length], False
+
+    def take_back(self, seat: Seat, end: int, count: int) -> None:
+        """The `count` drafted rows before `end` were rejected."""
+        for state in self.room.states:
+            state.take_back(seat.index, end, count)
 
     def forget(self) -> None:
         """Let no later request build on what it holds."""

@@ -69,7 +69,9 @@ class Engine:
         exact: bool,
         fuse: bool = True,
         kv: str | None = None,
+        draft_head: nn.DraftHead | None = None,
     ) -> None:
+        self.draft_head = draft_head
         self.network, self.arena, self.context, self.kv = network, arena, context, kv
         self.exact, self.fuse, self.most_rows = exact, fuse, min(MOST_ROWS, context)
         self._recordings: dict[Hashable, Recording] = {}
@@ -89,7 +91,8 @@ class Engine:
 
     @functools.cached_property
     def sampler(self) -> Sampler:
-        return Sampler(self.arena, self.network.vocab_size, len(self.cache.seats))
+        sizes = self.network.vocab_size, len(self.cache.seats), self.context
+        return Sampler(self.arena, *sizes, self.draft_head.width if self.draft_head else 4)
 
     @functools.cached_property
     def report(self) -> Report:
@@ -142,6 +145,7 @@ class Engine:
             raise UsageError(f"A pass has 1 to {most} rows, not {rows}.")
         batch = nn.Batch(self._table(rows), room=self.cache.room if cached else None)
         batch.tokens = replace(self._tokens(rows), shape=(rows,))
+        batch.draft_head = self.draft_head
         with (
             gpu.Trace(self.arena, self.exact, additions=self.overlay.additions) as trace,
             nn.adapted(self.network, self.overlay.low_ranks),

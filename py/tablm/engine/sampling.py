@@ -15,11 +15,12 @@ from tablm.engine.grammars import GrammarTable
 from tablm.engine.report import Report
 from tablm.errors import check_range
 from tablm.gpu.view import ceil_div, round_up
-from tablm.ops import Tensor
-from tablm.ops.sample import Seats, sample
+from tablm.ops import Tensor, drafts
+from tablm.ops.sample import NO_TOKEN, SEAT_WORDS, Field, Seats, Source, accept, draw
 from tablm.text.schemas import Guide
 
 COLDEST = 1e-6  # below this, dividing by the temperature could overflow, and the draw is greedy
+MOST_SEARCHED = 1 << 15  # of a sequence's last tokens, for n-grams
 
 
 @dataclass(frozen=True)
@@ -59,23 +60,40 @@ class Draws:
     seed: int
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     guide: Guide | None = None
+    source: Source = Source.PYTHON  # of its drafts, which decide only how soon they come
 
 
 class Sampler:
     """The sampler's state on the GPU, for each seat."""
 
-    def __init__(self, arena: gpu.Arena, vocab_size: int, seats: int = 1) -> None:
+    def __init__(
+        self, arena: gpu.Arena, vocab_size: int, seats: int = 1, context: int = 1, width: int = 4
+    ) -> None:
         self._arena, self._vocab_size = arena, vocab_size
         self.seats = Seats(
-            settings=Tensor.zeros(arena, (seats, 12), "U32"),
-            cursors=Tensor.zeros(arena, (seats, 4), "U32"),
+            fields=Tensor.zeros(arena, (seats, SEAT_WORDS), "U32"),
             seen=Tensor.growing(arena, (1, 2 * ceil_div(vocab_size, 32)), "U32"),
             shifts=Tensor.growing(arena, (1, round_up(vocab_size, 4)), "F32"),
+            history=Tensor.growing(arena, (1, min(context, MOST_SEARCHED)), "U32"),
         )
-        self.report, self._grammars = Report(arena, seats), GrammarTable(arena, seats)
+        self.report, self._grammars = Report(arena, 2 * seats), GrammarTable(arena, seats)
+        self.verdicts = seats  # the column of the report at which they start
+        self.hidden = Tensor.zeros(arena, (seats, width))  # each seat's last, for a draft head
 
     def __call__(self, logits: Tensor, positions: Tensor) -> None:
-        sample(logits, positions, self.seats, self._grammars.tensors, self.report.tokens)
+        for stage in draw, accept:
+            stage(logits, positions, self.seats, self._grammars.tensors, self.report.tokens)
+
+    def guess(self, logits: Tensor, table: Tensor, index: int) -> None:
+        """Add a token to the drafts, from a draft head's logits."""
+        drawn = Tensor.empty((logits.rows,), "U32")
+        draw(logits, table, self.seats, self._grammars.tensors, drawn, index)
+        drafts.offer(self.seats, table, drawn, index)
+
+    def offer(self, seat: int, draft: Sequence[int]) -> None:
+        """Give the seat's next step a draft from Python."""
+        place = self.seats.fields.row_range(seat, 1).column_range(Field.OFFERED, 1 + len(draft))
+        self._arena.write(place, np.array([len(draft), *draft], np.uint32))
 
     async def configure(
         self, seat: int, draws: Draws, tokens: Sequence[int], prompt_length: int
@@ -84,20 +102,23 @@ class Sampler:
         sampling, guide, reply = draws.sampling, draws.guide, tokens[prompt_length:]
         shifted = bool(draws.logit_bias or sampling.presence_penalty or sampling.frequency_penalty)
         used = [self.seats.seen, self.seats.shifts] if shifted else [self.seats.seen]
+        used += [self.seats.history] if draws.source == Source.NGRAMS else []
         sizes = {each.storage: each.stride << seat.bit_length() for each in used}
         await self._arena.grow(sizes, "The sampler")
         await self._grammars.assign(seat, guide)
-        settings = struct.pack(
-            "<6fIQII",
+        fields = struct.pack(
+            "<6fIQ8I",
             sampling.temperature if sampling.temperature >= COLDEST else 0,
             *(sampling.top_p, sampling.min_p, sampling.repetition_penalty),
             *(sampling.presence_penalty, sampling.frequency_penalty),
             sampling.top_k if sampling.top_k < self._vocab_size else 0,
-            *(draws.seed, shifted, bool(guide)),
+            *(draws.seed, shifted, bool(guide), draws.source),
+            *(tokens[-1], len(tokens), NO_TOKEN, *(guide.place if guide else (0, 0))),
         )
-        cursor = [tokens[-1], *(guide.place if guide else (0, 0)), False]
-        rows = {self.seats.settings: np.frombuffer(settings, np.uint32)}
-        rows[self.seats.cursors] = np.array(cursor, np.uint32)
+        rows = {self.seats.fields: np.frombuffer(fields.ljust(4 * SEAT_WORDS, b"\0"), np.uint32)}
+        if draws.source == Source.NGRAMS:
+            last = np.array(tokens[-self.seats.history.width :], np.uint32)
+            rows[self.seats.history] = np.roll(last, len(tokens) - len(last))
         if shifted or sampling.repetition_penalty != 1:
             seen = np.zeros((2, 16 * self.seats.seen.width), bool)
             seen[0, list(tokens)] = seen[1, list(reply)] = True

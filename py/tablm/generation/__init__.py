@@ -4,6 +4,7 @@ from tablm.engine.adapter import Adapter
 from tablm.engine.report import Logprob
 from tablm.engine.sampling import Sampling
 from tablm.generation.chat import Chat, Reply
+from tablm.generation.drafters import Drafter
 from tablm.generation.embedding import Classification
 from tablm.generation.model import Model
 from tablm.generation.scoring import Score
@@ -15,6 +16,7 @@ __all__ = [
     "Chat",
     "Classification",
     "Completion",
+    "Drafter",
     "Logprob",
     "Model",
     "Reply",

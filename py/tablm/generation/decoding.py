@@ -14,8 +14,9 @@ from tablm.engine.cache import Seat
 from tablm.engine.report import Logprob
 from tablm.engine.sampling import Draws
 from tablm.errors import UsageError
+from tablm.generation.acceptance import Drafting
 from tablm.generation.feeding import Feed
-from tablm.ops.sample import GUIDED, RANKED
+from tablm.ops.sample import GUIDED, LOOKED_UP, RANKED, Source
 
 Logits = NDArray[np.float32]
 Processor = Callable[[list[int], Logits], Any]
@@ -33,6 +34,7 @@ class Decoding:
     settled: int  # the tokens that the next prompt is likely to share
     processor: Processor | None = None
     top_count: int | None = None  # if log-probabilities are wanted
+    drafting: Drafting | None = None
 
     logprobs: list[Logprob] = field(default_factory=list)
     reused: int | None = None  # those of the prompt that were in the cache; None until it starts
@@ -44,17 +46,25 @@ class Decoding:
     seat: Seat | None = None
     feed: Feed | None = None  # while its seat is catching up
     run: object = None  # while it steps. Steps of an earlier run count for nothing
-    ahead: int = 0  # steps in flight
+    ahead: int = 0  # the rows of its steps in flight
+    has_stepped: bool = False  # in this run
 
     def __post_init__(self) -> None:
         self.prompt_length = len(self.tokens)
         self.options = GUIDED * bool(self.draws.guide) | RANKED * (self.top_count is not None)
+        self.options |= LOOKED_UP * (self.draws.source == Source.NGRAMS)
+
+    @property
+    def is_proposing(self) -> bool:
+        return bool(self.drafting and self.drafting.proposal)
 
     def halt(self) -> None:
         """Drop its steps in flight. That does no harm: a seat counts only tokens that were read
         back, and a draw depends only on the seed and the position.
         """
-        self.feed, self.run, self.ahead = None, None, 0
+        self.feed, self.run, self.ahead, self.has_stepped = None, None, 0, False
+        if self.drafting:
+            self.drafting.draft = None
 
     def unseat(self) -> None:
         self.halt()

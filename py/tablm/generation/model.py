@@ -15,6 +15,7 @@ from tablm.engine.sampling import Sampling
 from tablm.errors import TemplateError, UsageError, check_range, shown
 from tablm.generation import scoring
 from tablm.generation.chat import Chat
+from tablm.generation.drafters import SmallerModel, choose_drafter
 from tablm.generation.embedding import EmbeddingModel
 from tablm.generation.open_model import Edits, Prompt
 from tablm.generation.openai_shape import Exchange
@@ -45,6 +46,7 @@ class Model(EmbeddingModel):
     """Made by `tablm.load`. `sampling` holds the settings that a call starts from."""
 
     notes: tuple[str, ...] = ()  # what went otherwise than asked when it was loaded
+    draft: object = "auto"  # for the calls that name no drafter
 
     def __init__(
         self,
@@ -177,7 +179,7 @@ class Model(EmbeddingModel):
 
         Options: max_tokens, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty,
         frequency_penalty, logit_bias, seed, stop (a string or several), ignore_eos, schema, regex,
-        grammar, processor, logprobs and edit.
+        grammar, processor, logprobs, edit, draft and draft_tokens.
         """
         _check_progress(progress)
         draws = [reusable(options)] if n is None else each_draw(options, n)
@@ -269,7 +271,13 @@ class Model(EmbeddingModel):
         if not self._scheduler.must_reload:
             self.engine.arena.check()
         source = self._source_of((options := dict(options)).pop("edit", None))
+        draft, length = options.pop("draft", self.draft), options.pop("draft_tokens", None)
         request = Request.parse(self.sampling, **options)
+        if isinstance(draft, Model):
+            draft = SmallerModel(draft, self, request.sampling, request.seed)
+        obstacle = "a processor" if request.processor else None
+        obstacle = obstacle if source is self._scheduler else "an edit"
+        choice = choose_drafter(draft, length, self.engine, obstacle)
         self._checked(list(request.logit_bias))
         if request.logprobs:
             request = replace(request, logprobs=min(request.logprobs, self.tokenizer.vocab_size))
@@ -277,7 +285,7 @@ class Model(EmbeddingModel):
         # Under a schema, the text must be the very bytes that the grammar saw.
         continues = bool(guide) or (continues and tokens != [self.tokenizer.bos_id])
         decoder = self.tokenizer.stream_decoder(continues=continues)
-        return Stream(source, tokens, request, decoder, self.tokenizer.stop_ids, guide)
+        return Stream(source, tokens, request, decoder, self.tokenizer.stop_ids, guide, choice)
 
     def _source_of(self, edit: object) -> TokenSource:
         if edit is None or not (edits := self._points.edits(edit)):

@@ -13,15 +13,8 @@ Json = dict[str, Any]
 
 _PASSED_ON = (
     *("max_tokens", "temperature", "top_p", "seed", "stop", "presence_penalty"),
-    *(
-        "frequency_penalty",
-        "top_k",
-        "min_p",
-        "repetition_penalty",
-        "ignore_eos",
-        "regex",
-        "grammar",
-    ),
+    *("frequency_penalty", "top_k", "min_p", "repetition_penalty", "ignore_eos"),
+    *("regex", "grammar", "draft", "draft_tokens"),
 )
 _OWN = (
     *("max_completion_tokens", "n", "logprobs", "top_logprobs", "response_format"),

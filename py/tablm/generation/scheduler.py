@@ -14,11 +14,14 @@ from tablm.engine.cache import Seat
 from tablm.engine.report import logprobs_in
 from tablm.errors import GPUError, OutOfMemoryError
 from tablm.generation import stepping
+from tablm.generation.acceptance import Drafting
 from tablm.generation.decoding import Decoding
+from tablm.generation.draft_lengths import DraftLengths, Kind
 from tablm.generation.feeding import Feed, next_pass
 from tablm.nn import Span
 from tablm.nn.recurrent import STEPS_BACK
-from tablm.ops.sample import NO_TOKEN, RANKED, UNDECIDED
+from tablm.ops.matvec import MATVEC_ROWS
+from tablm.ops.sample import CORRECTED, LOOKED_UP, NO_TOKEN, RANKED, UNDECIDED, Source
 
 # A token takes about 4 ms to come back, which on a fast GPU is two steps. Any may be taken back.
 STEPS_IN_FLIGHT = STEPS_BACK
@@ -30,7 +33,8 @@ NOT_FINITE = (
 
 
 class _Step(NamedTuple):
-    members: list[tuple[Decoding, object]]  # for each row, the request and its run
+    members: list[tuple[Decoding, object]]  # each request, and its run
+    kind: Kind
     report: Awaitable[NDArray[Any]]
     logits: dict[int, Awaitable[NDArray[Any]]]  # of the rows that have a processor
 
@@ -42,7 +46,7 @@ class Scheduler:
     """
 
     def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+        self.engine, self._lengths = engine, DraftLengths(engine)
         self._active: dict[Decoding, None] = {}  # those that are being read, the oldest first
         self._waiting: dict[Decoding, asyncio.Future[None]] = {}
         self._in_flight: deque[_Step] = deque()
@@ -61,7 +65,7 @@ class Scheduler:
         if not decoding.unread and not decoding.over:
             self._active[decoding] = None
             self._waiting[decoding] = arrival = asyncio.get_running_loop().create_future()
-            self._pump = self._pump or asyncio.ensure_future(self._serve())
+            self._resume()
             await arrival
         if decoding.unread:
             return decoding.unread.popleft()
@@ -73,6 +77,8 @@ class Scheduler:
         decoding.over, decoding.error = True, error
         self._crowd += 0.25  # the next ones may be shorter. Finding out can cost a prompt's work
         decoding.unseat()
+        if decoding.drafting and decoding.drafting.proposal:
+            decoding.drafting.proposal.cancel()
         self._active.pop(decoding, None)
         self._wake(decoding)
 
@@ -80,15 +86,20 @@ class Scheduler:
     async def alone(self) -> AsyncIterator[Engine]:
         """The engine, between two steps. Requests wait, and then catch their seats up again."""
         async with self._lock:
+            if self._lengths.compiling:  # the caller may change what it is recorded from
+                await asyncio.wait([self._lengths.compiling])
             await self._recover(needed=True)
             for decoding in self._seated():
                 decoding.halt()
             yield self.engine
 
+    def _resume(self) -> None:
+        self._pump = self._pump or asyncio.ensure_future(self._serve())
+
     async def _serve(self) -> None:
         """A task of its own, so that a reader who is cancelled disturbs nobody."""
         try:
-            while self._waiting:
+            while not all(each.is_proposing for each in self._waiting):
                 async with self._lock:
                     await self._recover(needed=False)
                     if self._waiting:
@@ -115,6 +126,7 @@ class Scheduler:
         if needed or self._waiting:
             old, self.engine = self.engine, await origin.place()
             self.engine.overlay.copy_from(old.overlay)
+            self._lengths = DraftLengths(self.engine)
             if old.arena.closed:  # during the wait
                 self.engine.close()
             old.close()
@@ -214,50 +226,123 @@ class Scheduler:
 
     async def _step(self) -> bool:
         """Queue one for all that can take one, and say whether any could."""
-        engine, spans, members = self.engine, list[Span](), list[tuple[Decoding, object]]()
+        engine, (ready, kind) = self.engine, self._next_step()
+        spans, members = list[Span](), [(each, each.run) for each in ready]
         options = top_count = 0
-        for each in self._active:
-            # A processor needs each token's logits here, and low-memory mode each token.
-            most_ahead = 1 if each.processor or engine.stage else STEPS_IN_FLIGHT
-            end = len(each.tokens) + each.ahead
-            if each.run and each.seat and each.ahead < most_ahead and end < each.end:
-                spans.append(Span(each.seat.index, end - 1, end))
-                members.append((each, each.run))
-                options, top_count = options | each.options, max(top_count, each.top_count or 0)
-        del spans[(most := stepping.most_sequences(engine)) :], members[most:]
-        if not members or not await self._make_room(spans):
+        for each in ready:
+            assert each.seat
+            start = len(each.tokens) + each.ahead - 1  # as if all drafts in flight were accepted
+            spans.append(Span(each.seat.index, start, start + kind.rows, drafted=kind.rows - 1))
+            options, top_count = options | each.options, max(top_count, each.top_count or 0)
+        if not ready or not await self._make_room(spans):
             return False
         try:
-            recording = await stepping.any_decode_program(engine, len(spans))
+            recording = await self._lengths.program(kind, [each.drafting for each in ready])
         except OutOfMemoryError as refusal:
             self._thin_out(len(spans) // 2, refusal)
             return False
         if options & RANKED:
             await engine.sampler.report.expect(top_count)
         if engine.stage:
-            await engine.stage([each.tokens[-1] for each, _ in members])
+            await engine.stage([each.tokens[-1] for each in ready])
+        if kind.rows == 1 and 2 * len(ready) > MATVEC_ROWS:  # too many for drafts to pay
+            options &= ~LOOKED_UP
+        options |= CORRECTED * any(step.kind.rows > 1 for step in self._in_flight)
+        for each, span in zip(ready, spans, strict=True):
+            each.ahead, each.has_stepped = each.ahead + kind.rows, True
+            if each.drafting:
+                if each.drafting.draft:
+                    engine.sampler.offer(span.sequence, each.drafting.draft)
+                each.drafting.note_step(kind.rows)
         report, logits = stepping.step(engine, recording, spans, options), {}
-        for row, (each, _) in enumerate(members):
-            each.ahead += 1
+        for at, each in enumerate(ready):
             if each.processor:
-                logits[row] = engine.arena.read(recording.outputs["logits"].row_range(row, 1))
-        self._in_flight.append(_Step(members, report, logits))
+                own = recording.outputs["logits"].row_range(at * kind.rows, 1)
+                logits[at] = engine.arena.read(own)
+        self._in_flight.append(_Step(members, kind, report, logits))
         return True
 
+    def _next_step(self) -> tuple[list[Decoding], Kind]:
+        """Who takes it, and with how many rows. Those whose draft is still to be made sit out."""
+        engine = self.engine
+        # A processor needs each token's logits here, and low-memory mode each token.
+        ready = [
+            each
+            for each in self._active
+            if each.run and each.seat and len(each.tokens) + each.ahead < each.end
+            if not (each.ahead and (each.processor or engine.stage)) and not each.is_proposing
+        ][: stepping.most_sequences(engine)]
+        while True:
+            kind = self._lengths.choose([each.drafting for each in ready], self._most_rows(ready))
+            waiting = [each for each in ready if kind.rows > 1 and _lacks_draft(each.drafting)]
+            if not waiting:
+                return ready, kind
+            for each in waiting:
+                ready.remove(each)
+                if each.drafting and not each.ahead:
+                    each.drafting.proposal = asyncio.ensure_future(
+                        self._propose(each, kind.rows - 1)
+                    )
+
+    def _most_rows(self, ready: Sequence[Decoding]) -> int:
+        """A run's first step is plain: it is awaited, and leaves the state that a head needs."""
+        most, context = self.engine.most_rows, self.engine.context
+        rooms = (
+            min(most, context - len(each.tokens) + 1) - each.ahead if each.has_stepped else 1
+            for each in ready
+        )
+        return min(rooms, default=1)
+
+    async def _propose(self, each: Decoding, count: int) -> None:
+        """A task of its own, so that a drafter holds up no other request, and may use the model."""
+        assert each.drafting
+        drafting, length = each.drafting, len(each.tokens)
+        try:
+            with self._ending_on_error(each):
+                draft = await drafting.choice.propose(
+                    each.tokens, count, self.engine.network.vocab_size
+                )
+                drafting.draft = draft if length == len(each.tokens) else None
+        finally:
+            drafting.proposal = None
+            self._resume()
+
     async def _read(self, step: _Step) -> None:
-        lines = await step.report
-        tokens = lines[0, : len(step.members)].tolist()
-        for row, (each, run) in enumerate(step.members):
+        lines, rows = await step.report, step.kind.rows
+        drawn, verdicts = lines[0].tolist(), self.engine.sampler.verdicts
+        self._lengths.note_read(step.kind, step.members[0][1])
+        for at, (each, run) in enumerate(step.members):
             if each.run is not run:
                 continue
             try:
-                each.ahead -= 1
-                if row in step.logits and tokens[row] != NO_TOKEN:
-                    await self._draw_again(each, (await step.logits[row])[0])
-                else:
-                    self._deliver(each, tokens[row], lines, row)
+                each.ahead -= rows
+                accepted = (
+                    self._settle(each, rows, drawn[verdicts + at])
+                    if each.drafting or rows > 1
+                    else 0
+                )
+                if at in step.logits and drawn[at * rows] != NO_TOKEN:
+                    await self._draw_again(each, (await step.logits[at])[0])
+                    continue
+                for row in range(at * rows, at * rows + accepted + 1):
+                    if each.run is run and len(each.tokens) < each.end:
+                        if each.drafting and drawn[row] < UNDECIDED:
+                            each.drafting.accepted += row < at * rows + accepted
+                        self._deliver(each, drawn[row], lines, row)
             except Exception as error:  # one request's processor or schema must not end the others
                 self.end(each, error)
+
+    def _settle(self, each: Decoding, rows: int, verdict: int) -> int:
+        """Take back the rows of its step that were rejected, and say how many were accepted."""
+        offered, matched = divmod(verdict, 256)
+        accepted = min(matched, rows - 1)
+        if each.drafting:
+            each.drafting.note_verdict(rows, offered, matched)
+        if accepted < rows - 1 and each.seat and each.seat.owner is each:
+            self.engine.cache.take_back(
+                each.seat, len(each.seat.tokens) + rows, rows - 1 - accepted
+            )
+        return accepted
 
     async def _draw_again(self, each: Decoding, logits: NDArray[Any]) -> None:
         edited = each.edited(logits)
@@ -303,3 +388,7 @@ class Scheduler:
             yield
         except Exception as error:
             self.end(decoding, error)
+
+
+def _lacks_draft(drafting: Drafting | None) -> bool:
+    return bool(drafting and drafting.choice.source == Source.PYTHON and drafting.draft is None)

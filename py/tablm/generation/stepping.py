@@ -14,7 +14,8 @@ from tablm.generation.decoding import Logits
 from tablm.generation.feeding import Feed, next_pass
 from tablm.models.recipe import recipe_of, wrong_use
 from tablm.nn.network import checked_logits
-from tablm.ops import Tensor
+from tablm.nn.recurrent import ROUTE_WORDS
+from tablm.ops import Tensor, drafts
 from tablm.ops.sample import RANKED, recall
 
 STEP_DISPATCHES_PER_SUBMIT = 512  # they are short, and the GPU rests 40 µs between submits
@@ -29,21 +30,51 @@ def logits(network: nn.Network, batch: nn.Batch) -> dict[str, Tensor]:
 
 def fill_cache(network: nn.Network, batch: nn.Batch) -> dict[str, Tensor]:
     """With no output, the head is pruned, and whatever else leaves nothing in the cache."""
-    logits(network, batch)
+    _forward(network, batch)
     return {}
+
+
+def _forward(network: nn.Network, batch: nn.Batch) -> tuple[Tensor, Tensor | None]:
+    """The logits and, if a draft head follows the network, the hidden state."""
+    if not batch.draft_head:
+        return logits(network, batch)["logits"], None
+    hidden = network.body(network.embed(batch.tokens), batch)
+    batch.draft_head.follow(network, hidden, batch)
+    return network.logits_of(hidden).columns(0, network.vocab_size), hidden
 
 
 @dataclass(frozen=True)
 class Decode:
-    """Takes each seat's last token, and leaves the one that it draws in that one's place."""
+    """Takes each seat's last token, and leaves the last one that it accepts in that one's place."""
 
     sampler: Sampler
+    rows: int = 1  # of each seat. Those after the first check a draft
+    guesses: bool = False  # whether the draft head writes that draft first
 
     def __call__(self, network: nn.Network, batch: nn.Batch) -> dict[str, Tensor]:
-        gpu.Trace.current().is_step = True
-        recall(self.sampler.seats, batch.positions, batch.tokens)
-        own = logits(network, batch)["logits"]
-        return Draw(self.sampler)(network, batch, own, own) | {"logits": own}
+        trace, seats, table = gpu.Trace.current(), self.sampler.seats, batch.positions
+        trace.is_step, trace.step_rows = True, self.rows
+        drafts.look_up(seats, table)
+        if self.guesses and batch.draft_head:
+            self._guess(network, batch.draft_head, batch)
+        recall(seats, table, batch.tokens)
+        own, hidden = _forward(network, batch)
+        Draw(self.sampler)(network, batch, own, own)
+        if hidden:
+            drafts.keep_hidden(seats, table, hidden, self.sampler.hidden)
+        # It runs first, but only now is it known whether there are recurrent layers.
+        drafts.correct(seats, table, batch.routes, ROUTE_WORDS.index("replayed"))
+        trace.dispatches.insert(0, trace.dispatches.pop())
+        return {"logits": own}
+
+    def _guess(self, network: nn.Network, head: nn.DraftHead, batch: nn.Batch) -> None:
+        seats, step = self.sampler.seats, batch.positions
+        hidden = drafts.recall_hidden(seats, step, self.sampler.hidden)
+        behind = None if head.has_cache else drafts.rows_of_guess(seats, step, 0, behind=True)[0]
+        for guess in range(self.rows - 1):
+            table, tokens = drafts.rows_of_guess(seats, step, guess)
+            guessed, hidden = head(network, hidden, batch.beside(behind or table, tokens))
+            self.sampler.guess(guessed.columns(0, network.vocab_size), table, guess)
 
 
 @dataclass(frozen=True)

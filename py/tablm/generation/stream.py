@@ -12,8 +12,11 @@ from tablm.engine import Engine
 from tablm.engine.report import Logprob
 from tablm.engine.sampling import Draws, Sampling, choose_seed
 from tablm.errors import ContextFullError, IncompleteError, UsageError, check_range, shown
+from tablm.generation.acceptance import Drafting
 from tablm.generation.decoding import Decoding, Processor
+from tablm.generation.drafters import DraftChoice
 from tablm.generation.tools import ToolCall
+from tablm.ops.sample import Source
 from tablm.text import StreamDecoder
 from tablm.text.replies import ReplyReader
 from tablm.text.schemas import Guide, Target, target_in
@@ -35,6 +38,8 @@ class Stats:
     first_token_seconds: float
     prefill_tokens_per_second: float
     decode_tokens_per_second: float
+    drafted_tokens: int = 0  # that a drafter guessed, and a step checked
+    accepted_tokens: int = 0  # those among them that were right
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,9 @@ class Request:
             raise UsageError("This is one reply. Only generate and chat_completion take n.")
         if unknown := sorted(sampling.keys() - known):
             others = "logit_bias", "seed", "stop", "ignore_eos", "processor", "logprobs", "edit"
-            options = ", ".join(["max_tokens", *known, *others, *CONSTRAINTS])
+            options = ", ".join(
+                ["max_tokens", *known, *others, *CONSTRAINTS, "draft", "draft_tokens"]
+            )
             raise UsageError(f"There is no option {unknown[0]!r}. The options are {options}.")
         if max_tokens is not None:
             check_range("max_tokens", max_tokens, 0, math.inf, whole=True)
@@ -172,6 +179,7 @@ class Stream:
         decoder: StreamDecoder,
         stop_ids: frozenset[int],
         guide: Guide | None = None,
+        draft: DraftChoice | None = None,
     ) -> None:
         context = scheduler.engine.context
         room = context - len(prompt)
@@ -183,9 +191,10 @@ class Stream:
             )
         self._limit = room if request.max_tokens is None else min(room, request.max_tokens)
         self._scheduler, end = scheduler, len(prompt) + self._limit
-        draws = Draws(request.sampling, request.seed, request.logit_bias, guide)
+        source, drafting = (draft.source, Drafting(draft)) if draft else (Source.PYTHON, None)
+        draws = Draws(request.sampling, request.seed, request.logit_bias, guide, source)
         self._decoding = Decoding(
-            [*prompt], end, draws, len(prompt) - 1, request.processor, request.logprobs
+            [*prompt], end, draws, len(prompt) - 1, request.processor, request.logprobs, drafting
         )
         self._request, self._decoder, self._prompt_length = request, decoder, len(prompt)
         self._stop_ids = frozenset() if request.ignore_eos else stop_ids
@@ -294,6 +303,7 @@ class Stream:
         times, reused = self._times, min(self._decoding.reused or 0, self._prompt_length - 1)
         first = times[1] - times[0] if len(times) > 1 else 0.0
         rest = times[-1] - times[1] if len(times) > 2 else 0.0
+        drafting = self._decoding.drafting
         return Stats(
             prompt_tokens=self._prompt_length,
             cached_tokens=reused,
@@ -301,4 +311,6 @@ class Stream:
             first_token_seconds=first,
             prefill_tokens_per_second=(self._prompt_length - reused) / first if first else 0.0,
             decode_tokens_per_second=(len(times) - 2) / rest if rest else 0.0,
+            drafted_tokens=drafting.drafted if drafting else 0,
+            accepted_tokens=drafting.accepted if drafting else 0,
         )

@@ -79,7 +79,8 @@ class Trace:
     calls: dict[Hashable, tuple[View, View]] = field(default_factory=dict)  # each module's x and y
     # By function and place, so that each is made only once.
     conversions: dict[tuple[Any, Hashable], Any] = field(default_factory=dict)
-    is_step: bool = False  # each row is the next token of a sequence of its own
+    is_step: bool = False  # its rows are the next tokens of some sequences
+    step_rows: int = 1  # of each sequence: its last token, and then those of a draft
     layer: Hashable = None  # that is being recorded
     points: dict[str, View] = field(default_factory=dict)  # `named`, and those inside the layers
     edits: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)  # see nn/points.py

@@ -39,7 +39,7 @@ class Traffic:
             for view in (kv.keys, kv.values)
         }
         self._slot_bytes = {  # a recurrent state is read from one slot and written to another
-            state.slots.storage: 2 * state.slots.stride
+            state.slots.storage: 2 * 4 * state.size
             for state in room.kept.values()
             if isinstance(state, Recurrent)
         }

@@ -28,7 +28,7 @@ class Convolution(nn.Module):
         gpu.Trace.current().layer = self.layer
         if not batch.is_cached:
             return delta_packed.convolve(x, self.weight, batch.positions)
-        tail = batch.state(self.layer, nn.Recurrent, (TAPS - 1, x.width))
+        tail = batch.state(self.layer, nn.Recurrent, (TAPS - 1, x.width), x.width)
         steps = 1 if batch.is_short else 8
         return delta_net.convolve_after(tail.slots, tail.routes, x, self.weight, steps)
 

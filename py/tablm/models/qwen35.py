@@ -105,8 +105,9 @@ class DeltaNet(nn.Part):
         gpu.Trace.current().layer, heads = self.layer.index, self.config.delta
         if not batch.is_cached:
             return ops.DeltaSequences(heads, batch.positions)
-        shapes = (TAPS - 1, heads.channels), (heads.value_heads, heads.value_size, heads.key_size)
-        tail, matrices = (batch.state(self.layer.index, nn.Recurrent, shape) for shape in shapes)
+        index, shape = self.layer.index, (heads.value_heads, heads.value_size, heads.key_size)
+        tail = batch.state(index, nn.Recurrent, (TAPS - 1, heads.channels), heads.channels)
+        matrices = batch.state(index, nn.Recurrent, shape, heads.note_size)
         return ops.DeltaState(heads, tail.slots, matrices.slots, tail.routes, batch.is_short)
 
 

@@ -3,16 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tablm import gpu, ops
 from tablm.errors import UnsupportedError, UsageError
 from tablm.nn.pages import key_values
 from tablm.nn.points import point
+from tablm.nn.recurrent import Snapshots
 from tablm.nn.state import Room, S
 from tablm.ops import Tensor, patterns
 from tablm.ops.attention import Scoring
 from tablm.ops.matvec import MATVEC_ROWS
+
+if TYPE_CHECKING:
+    from tablm.nn.draft_head import DraftHead
 
 
 class Batch:
@@ -24,6 +28,7 @@ class Batch:
 
     tokens: Tensor  # the id of each row
     segments: Tensor | None = None  # for a pair of texts, 1 in the rows of the second
+    draft_head: "DraftHead | None" = None  # of the engine, for the passes that write text
 
     def __init__(
         self, positions: Tensor, longest: int | None = None, room: Room | None = None
@@ -31,6 +36,18 @@ class Batch:
         self.positions, self._longest, self._room = positions, longest, room
         self.layers: dict[int, ops.KeyValues] = {}
         self._asked: Counter[Hashable] = Counter()
+
+    def beside(self, positions: Tensor, tokens: Tensor) -> "Batch":
+        """Other rows, which see the same cache."""
+        batch = Batch(positions, self._longest, self._room)
+        batch.tokens = tokens
+        return batch
+
+    @property
+    def routes(self) -> Tensor | None:
+        """Those of its recurrent layers, if it has any."""
+        snapshots = self._room.kept.get(Snapshots) if self._room else None
+        return snapshots.routes if snapshots else None
 
     @property
     def is_cached(self) -> bool:

@@ -31,6 +31,8 @@ class PageTable(State):
     before its first query reads any. It also keeps the window before its committed length.
     """
 
+    takes_drafts = True  # the keys of rejected rows are just overwritten
+
     def __init__(self, room: Room, window: int | None) -> None:
         self._arena, self._window = room.arena, window or room.context
         self._kept = self._window + room.most_rows
@@ -56,7 +58,7 @@ class PageTable(State):
                 own = self._pages[span.sequence]
                 for number in numbers:
                     own[number] = self.pool.copy(own[number]) if number in own else self.pool.take()
-                self._write(span.sequence, numbers)
+                self._write(span.sequence, range(numbers[0], numbers[-1] + 1))
 
     def commit(self, sequence: int, length: int) -> None:
         self._committed[sequence] = length
@@ -78,11 +80,13 @@ class PageTable(State):
         if pages and source != target:
             self._write(target, range(min(pages), end))
 
-    def _lacking(self, span: Span) -> range:
+    def _lacking(self, span: Span) -> list[int]:
         """The pages that it writes to, and that its sequence does not yet have to itself."""
-        page = self._pages[span.sequence].get(first := span.start // PAGE)
-        is_own = page is not None and not self.pool.is_shared(page)
-        return range(first + is_own, (span.end - 1) // PAGE + 1)
+        own, numbers = (
+            self._pages[span.sequence],
+            range(span.start // PAGE, (span.end - 1) // PAGE + 1),
+        )
+        return [n for n in numbers if n not in own or self.pool.is_shared(own[n])]
 
     def _seen_after(self, length: int) -> range:
         """The pages whose keys the token after `length` sees."""

@@ -16,6 +16,7 @@ class State(ABC):
     """Which parts of a pool each sequence holds. The cache needs to know no more of a layer."""
 
     pool: Pool
+    takes_drafts = False  # whether it can go on from any drafted row of a span
 
     @abstractmethod
     def prepare(self, spans: Sequence[Span]) -> int:
@@ -36,6 +37,9 @@ class State(ABC):
     @abstractmethod
     def fork(self, source: int, target: int, length: int) -> None:
         """Make `target` the first `length` tokens of `source`, which may be the same sequence."""
+
+    def take_back(self, sequence: int, end: int, count: int) -> None:  # noqa: B027
+        """The `count` drafted rows before `end` were rejected. Later passes take their place."""
 
 
 @dataclass

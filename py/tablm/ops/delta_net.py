@@ -59,6 +59,11 @@ class DeltaHeads:
         """Of q, k and v side by side."""
         return 2 * self.key_heads * self.key_size + self.value_width
 
+    @property
+    def note_size(self) -> int:
+        """The numbers that replay one row: see shaders/delta_net/recur.wgsl."""
+        return self.value_width + self.key_heads * self.key_size + 4 * self.value_heads
+
 
 @dataclass(frozen=True)
 class DeltaState:
@@ -109,9 +114,12 @@ def choose_plan(rows: int, heads: DeltaHeads) -> Plan:
         columns, lanes = (16, 8) if rows == 1 else (32, 4)
     columns, lanes = math.gcd(columns, heads.value_size), math.gcd(lanes, heads.key_size // 4)
     # A staged row is q, k, v and y. The threads' partial sums take under 5 KiB.
-    room = gpu.Trace.current().arena.device.workgroup_memory - 5 * 1024
+    trace = gpu.Trace.current()
+    room = trace.arena.device.workgroup_memory - 5 * 1024
     fitting = room // (8 * (heads.key_size + columns))
-    steps = min(rows, 16, columns * lanes, 1 << fitting.bit_length() - 1)
+    # A draft is staged at once, as far as each row keeps its threads and so its order of sums.
+    together = min(trace.step_rows, ceil_div(4 * columns * lanes, heads.key_size))
+    steps = min(max(rows, together), 16, columns * lanes, 1 << fitting.bit_length() - 1)
     return Plan(columns, lanes, steps, convolved=min(rows, 8))
 
 
@@ -164,7 +172,8 @@ def delta_rule(
         from tablm.ops import delta_packed
 
         return delta_packed.delta_rule(qkv, gates, state, eps)
-    heads, spans = state.heads, min(state.route.rows, qkv.rows)
+    step_rows = gpu.Trace.current().step_rows
+    heads, spans = state.heads, min(state.route.rows, qkv.rows // step_rows)
     plan = choose_plan(1 if state.apart else qkv.rows, heads)
     y = Tensor.empty((qkv.rows, heads.value_heads, heads.value_size))
     gpu.dispatch(
@@ -173,6 +182,7 @@ def delta_rule(
         reads={"qkv": qkv, **gates, "route": state.route},
         writes={"y": y, "matrices": state.matrices},
         eps=float(eps),
+        drafts=step_rows > 1,
         spans=spans,
         no_slot=NO_SLOT,
         **asdict(heads),

@@ -1,28 +1,66 @@
 """Choosing the next token on the GPU, where the next step can take it with no readback."""
 
+import enum
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from tablm import gpu
 from tablm.gpu.view import ceil_div
 from tablm.ops.launch import THREADS, on_software, one_thread_each
+from tablm.ops.table import MOST_DRAFTED
 from tablm.ops.tensor import Tensor
 
 NO_TOKEN = 0xFFFFFFFF  # chosen when a logit is NaN or infinite
 UNDECIDED = 0xFFFFFFFE  # chosen when a grammar needs Python's help
 TALLY = 1 << 30  # as in text/schemas/automaton.py
-GUIDED, RANKED = 1, 2  # the options of a program: see `gpu.Shader.option`
+GUIDED, RANKED, LOOKED_UP, CORRECTED = 1, 2, 4, 8  # a program's options: see `gpu.Shader.option`
 QUADS_PER_GROUP = 16
 # One thread reads the scores up to 70 times, which must stay under `launch.LAVAPIPE_TURNS`.
 MOST_PLAIN_QUADS = 512
 
 
-class Seats(NamedTuple):
-    """A row for each seat. shaders/sample/common.wgsl gives the order of `settings`."""
+class Field(enum.IntEnum):
+    """The words of a seat: how it draws, and then what its steps have left."""
 
-    settings: Tensor
-    cursors: Tensor
+    TEMPERATURE, TOP_P, MIN_P, PENALTY, PRESENCE, FREQUENCY, TOP_K = range(7)
+    SEED = 7  # two words
+    IS_SHIFTED = 9  # it has a row of `shifts`
+    IS_GUIDED = 10
+    SOURCE = 11
+    TOKEN = 12  # that its next step takes
+    LENGTH = 13  # of its prompt and reply
+    POSITION = 14  # of that token, or a larger number before the first step
+    PLACE = 15  # in its grammar: two words
+    ACCEPTED = 17  # the drafted tokens of its last step that were right
+    OFFERED = 18  # the length of its draft
+    DRAFT = 19
+    LOST = DRAFT + MOST_DRAFTED + 1  # for each row, whether a token left the grammar's built part
+
+
+SEAT_WORDS = Field.LOST + MOST_DRAFTED + 1
+_FIELDS = tuple((field.name, field.value) for field in Field)
+
+
+class Source(enum.IntEnum):
+    """What writes a seat's drafts."""
+
+    PYTHON = 0
+    NGRAMS = 1
+    HEAD = 2
+
+
+class Seats(NamedTuple):
+    """A row for each seat."""
+
+    fields: Tensor
     seen: Tensor
     shifts: Tensor
+    history: Tensor  # its last tokens, in a ring, if it drafts from n-grams
+
+
+def seat_constants(step_rows: int, guess: int = 0) -> dict[str, Hashable]:
+    """For shaders/sample/seat.wgsl."""
+    return {"fields": _FIELDS, "step_rows": step_rows, "guess": guess}
 
 
 class Grammars(NamedTuple):
@@ -50,50 +88,89 @@ class _Top(gpu.Shader):
 
 
 def recall(seats: Seats, positions: Tensor, tokens: Tensor) -> None:
-    reads = {"cursors": seats.cursors, "positions": positions}
-    gpu.dispatch("sample/recall", (1, tokens.width, 1), reads=reads, writes={"tokens": tokens})
+    gpu.dispatch(
+        "sample/recall",
+        (1, tokens.width, 1),
+        reads={"seats": seats.fields, "positions": positions},
+        writes={"tokens": tokens},
+        **seat_constants(gpu.Trace.current().step_rows),
+    )
 
 
-def sample(
-    logits: Tensor, positions: Tensor, seats: Seats, grammars: Grammars, report: Tensor
+def draw(
+    logits: Tensor,
+    positions: Tensor,
+    seats: Seats,
+    grammars: Grammars,
+    report: Tensor,
+    guess: int | None = None,
 ) -> None:
-    """Draw a token from each row of logits, into the first line of `report`."""
+    """A token from each row of logits, into the first line of `report`.
+
+    A draft head's `guess` is drawn as that row of the step will be, so that the two tend to agree.
+    """
     rows, across = logits.rows, ceil_div(logits.width, 256)
     barred, scores = Tensor.empty((rows, 8 * across), "U32"), Tensor.empty((rows, 4 * logits.quads))
     peaks, table = _groups_of(logits), {"positions": positions}
-    walk = {"vocab_size": logits.width, "tally": TALLY}
+    layout = seat_constants(gpu.Trace.current().step_rows if guess is None else 1, guess or 0)
     gpu.dispatch(
         _Bar(),
         (across, rows, 1),
         reads=table | grammars._asdict(),
-        writes={"barred": barred, "cursors": seats.cursors},
+        writes={"barred": barred, "seats": seats.fields},
         threads=256,
-        **walk,
+        vocab_size=logits.width,
+        tally=TALLY,
+        **layout,
     )
-    history = {"seen": seats.seen, "shifts": seats.shifts}
+    table["seats"] = seats.fields
     gpu.dispatch(
         "sample/penalize",
         one_thread_each(peaks.quads, rows),
-        reads=table | history | {"logits": logits, "settings": seats.settings, "barred": barred},
+        reads=table
+        | {"logits": logits, "seen": seats.seen, "shifts": seats.shifts, "barred": barred},
         writes={"scores": scores, "peaks": peaks},
         threads=THREADS,
+        **layout,
     )
-    outcome = {"report": report, "cursors": seats.cursors}
     gpu.dispatch(
         "sample/plain" if on_software() and logits.quads <= MOST_PLAIN_QUADS else "sample/choose",
         (1, rows, 1),
-        reads=table | {"scores": scores, "peaks": peaks, "settings": seats.settings},
-        writes=outcome | history,
+        reads=table | {"scores": scores, "peaks": peaks},
+        writes={"report": report},
         no_token=NO_TOKEN,
+        **layout,
     )
+
+
+def accept(
+    logits: Tensor, positions: Tensor, seats: Seats, grammars: Grammars, report: Tensor
+) -> None:
+    """Take the draws that count. The second half of `report`'s first line gets a verdict for each
+    sequence: the tokens that its draft had, times 256, plus the leading ones that were drawn.
+    """
+    step_rows = gpu.Trace.current().step_rows
+    grid, outcome = (1, logits.rows // step_rows, 1), {"report": report, "seats": seats.fields}
     gpu.dispatch(
         _Follow(),
-        (1, rows, 1),
-        reads=table | grammars._asdict(),
+        grid,
+        reads={"positions": positions, **grammars._asdict()},
         writes=outcome,
         no_token=NO_TOKEN,
         undecided=UNDECIDED,
-        **walk,
+        vocab_size=logits.width,
+        tally=TALLY,
+        **seat_constants(step_rows),
+    )
+    gpu.dispatch(
+        "sample/accept",
+        grid,
+        reads={"positions": positions},
+        writes=outcome | {"seen": seats.seen, "shifts": seats.shifts, "history": seats.history},
+        undecided=UNDECIDED,
+        verdicts=report.width // 2,
+        ngrams=Source.NGRAMS.value,
+        **seat_constants(step_rows),
     )
 
 

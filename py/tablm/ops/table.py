@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 # Each has an entry for each row of the pass. A row attends to its sequence's keys from the slot
 # `first_key` to the slot `last_key`. `live` is the count of rows that are not padding.
 LINES = ("position", "sequence", "slot", "first_key", "last_key", "live")
+MOST_DRAFTED = 7  # so that a step with a draft has no more rows than a mat-vec takes
 
 
 class Span(NamedTuple):
@@ -20,6 +21,7 @@ class Span(NamedTuple):
     end: int
     positions: Sequence[int] | None = None  # for RoPE; by default, the slots
     bidirectional: bool = False  # whether its rows also see those after them
+    drafted: int = 0  # its last rows, which may be taken back
 
 
 def fill(spans: Sequence[Span], rows: int, *, cached: bool) -> NDArray[np.uint32]:

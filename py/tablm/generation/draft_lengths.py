@@ -1,0 +1,136 @@
+"""How many tokens a step should check: the more are accepted and the less a row costs, the more."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tablm.engine import Engine, Recording
+from tablm.errors import GPUError, OutOfMemoryError, UsageError
+from tablm.generation import stepping
+from tablm.generation.acceptance import Drafting
+from tablm.ops.matvec import MATVEC_ROWS
+from tablm.ops.sample import Source
+
+ROWS = 2, 4, 8  # of a sequence in a step. Each is a program
+LEAST_GAIN = 1.08
+# What a row adds to the time of a plain step, until that is measured.
+ROW_COSTS = {Source.NGRAMS: 0.1, Source.HEAD: 0.18, Source.PYTHON: 0.3}
+TIMED_STEPS = 3  # that a time needs to count
+STALE_AFTER = 512  # steps, as the context grows and the GPU's clock changes
+WORTH_COMPILING = 0.25  # seconds that a missing program would have saved: about what it costs
+
+
+class Kind(NamedTuple):
+    """Of a step. Those of one kind take about the same time."""
+
+    sequences: int  # a power of two
+    rows: int = 1
+    source: Source | None = None  # the dearest of its drafters
+
+
+@dataclass
+class _Time:
+    seconds: float
+    count: int = 0
+    last_step: int = 0
+
+
+class DraftLengths:
+    """For one engine."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._times = engine, dict[Kind, _Time]()
+        self._steps, self._last_read = 0, 0.0
+        self._last: tuple[Kind, Hashable] | None = None
+        self._forgone = 0.0  # seconds, for want of a program
+        self._refused: set[Kind] = set()
+        self.compiling: asyncio.Future[None] | None = None
+
+    def note_read(self, kind: Kind, run: Hashable) -> None:
+        """The time between two reports of one kind is all that a step costs, Python's part too."""
+        before, self._last_read, self._steps = self._last_read, time.perf_counter(), self._steps + 1
+        if self._last == (kind, run):
+            seconds, known = self._last_read - before, self._times.get(kind)
+            if not known or self._steps - known.last_step > STALE_AFTER:
+                known = self._times[kind] = _Time(seconds)
+            known.count, known.last_step = known.count + 1, self._steps
+            # Reports come in bursts, so this is a mean. A pause of the tab must not count in full.
+            usual = min(seconds, 4 * known.seconds) if known.count > TIMED_STEPS else seconds
+            known.seconds += (usual - known.seconds) / min(known.count, 16)
+        self._last = kind, run
+
+    def choose(self, members: Sequence[Drafting | None], most_rows: int) -> Kind:
+        """For the next step of these requests, each of which may have up to `most_rows`."""
+        plain = Kind(1 << (len(members) - 1).bit_length())
+        drafting = [each for each in members if each and each.draft != []]
+        if not drafting:
+            return plain
+        source = max((each.choice.source for each in drafting), key=ROW_COSTS.__getitem__)
+        most_rows = min(most_rows, stepping.most_sequences(self._engine) // plain.sequences)
+        if length := max(each.choice.length or 0 for each in drafting):
+            return Kind(plain.sequences, 1 + length, source) if length < most_rows else plain
+        chances = [each.chance for each in drafting]
+        if max(chances) < LEAST_GAIN - 1 + ROW_COSTS[Source.NGRAMS] / 2:
+            return plain
+        gains = {plain: LEAST_GAIN}
+        for rows in ROWS:
+            kind = Kind(plain.sequences, rows, source)
+            if rows <= min(most_rows, MATVEC_ROWS // plain.sequences) and kind not in self._refused:
+                more = sum(chance**row for chance in chances for row in range(1, rows))
+                gains[kind] = (1 + more / len(members)) / self._cost(kind, plain)
+        best = self._at_hand(gains, plain, members)
+        return plain if self._seconds(best) and not self._seconds(plain) else best
+
+    async def program(self, kind: Kind, members: Sequence[Drafting | None]) -> Recording:
+        if kind.rows == 1:
+            return await stepping.any_decode_program(self._engine, len(members))
+        return await self._engine.program(*self._function(kind, members))
+
+    def _function(
+        self, kind: Kind, members: Sequence[Drafting | None]
+    ) -> tuple[stepping.Decode, int]:
+        guesses = any(each and each.choice.source == Source.HEAD for each in members)
+        return stepping.Decode(self._engine.sampler, kind.rows, guesses), kind.sequences * kind.rows
+
+    def _seconds(self, kind: Kind) -> float | None:
+        known = self._times.get(kind)
+        is_good = (
+            known and known.count >= TIMED_STEPS and self._steps - known.last_step <= STALE_AFTER
+        )
+        return known.seconds if known and is_good else None
+
+    def _cost(self, kind: Kind, plain: Kind) -> float:
+        if (own := self._seconds(kind)) and (base := self._seconds(plain)):
+            return max(1, own / base)
+        assert kind.source is not None
+        return 1 + ROW_COSTS[kind.source] * (kind.rows - 1)
+
+    def _at_hand(
+        self, gains: dict[Kind, float], plain: Kind, members: Sequence[Drafting | None]
+    ) -> Kind:
+        """The best kind that has a program. A better one gets its own once that would have paid."""
+        if (best := max(gains, key=gains.__getitem__)) == plain:
+            return plain
+        ready = [
+            k for k in gains if k == plain or self._engine.recorded(*self._function(k, members))
+        ]
+        if ready == [plain] and any(each and each.choice.asked for each in members):
+            return best
+        chosen = max(ready, key=gains.__getitem__)
+        self._forgone += (self._seconds(chosen) or 0) * (1 - gains[chosen] / gains[best])
+        if chosen != best and self._forgone > WORTH_COMPILING and not self.compiling:
+            self.compiling = asyncio.ensure_future(self._compile(best, members))
+        return chosen
+
+    async def _compile(self, kind: Kind, members: Sequence[Drafting | None]) -> None:
+        """Beside the steps. They report a closed model or a lost GPU themselves."""
+        self._refused.add(kind)
+        try:
+            with contextlib.suppress(OutOfMemoryError, UsageError, GPUError):
+                await self.program(kind, members)
+                self._refused.remove(kind)
+        finally:
+            self.compiling, self._forgone = None, 0
