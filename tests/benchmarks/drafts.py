@@ -123,7 +123,7 @@ async def editing():
     for task, question in {
         "a passage": "Correct the spelling of this text, and change nothing else:\n\n"
         + " ".join(words),
-        "code": f"Rename `totals` to `sums` in this code, and show all of it:\n\n```python{code}```",
+        "code": f"Rename `totals` to `sums` in this code. Show all of it:\n\n```python{code}```",
         "a story": "Write a story about a raven who keeps a lighthouse.",
     }.items():
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tablm.generation.drafters import DraftChoice
 from tablm.ops.sample import Source
 
-MEMORY = 0.9  # the weight that evidence keeps at each step
+# The weight that evidence keeps at each step. N-grams are right in stretches, other drafters evenly.
+NGRAM_MEMORY, MEMORY = 0.9, 0.97
 HOPE = 0.7  # the acceptance that a drafter is tried with
 FIRST_REST, LONGEST_REST = 4, 256  # plain steps, after which a drafter that failed is tried again
 
@@ -38,7 +39,6 @@ class Drafting:
             self._rest -= 1
         else:
             if self._is_due:
-                self._hits = self._trials = 0
                 self._next_rest = min(3 * self._next_rest, LONGEST_REST)
             self._rest = self._next_rest
         if self.draft == []:
@@ -51,6 +51,7 @@ class Drafting:
             self._count(matched, missed=matched < min(offered, rows) or not offered)
 
     def _count(self, hits: int, *, missed: bool) -> None:
-        self._hits = MEMORY * self._hits + hits
-        self._trials = MEMORY * self._trials + hits + missed
-        self._next_rest = FIRST_REST if hits > 1 else self._next_rest
+        memory = NGRAM_MEMORY if self.choice.source == Source.NGRAMS else MEMORY
+        self._hits = memory * self._hits + hits
+        self._trials = memory * self._trials + hits + missed
+        self._next_rest = FIRST_REST if hits else self._next_rest

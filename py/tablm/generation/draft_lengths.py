@@ -103,10 +103,14 @@ class DraftLengths:
         return known.seconds if known and is_good else None
 
     def _cost(self, kind: Kind, plain: Kind) -> float:
-        if (own := self._seconds(kind)) and (base := self._seconds(plain)):
-            return max(1, own / base)
+        """In plain steps. A length that is not timed goes by the nearest that is."""
         assert kind.source is not None
-        return 1 + ROW_COSTS[kind.source] * (kind.rows - 1)
+        row_cost, base = ROW_COSTS[kind.source], self._seconds(plain)
+        for rows in sorted(ROWS, key=lambda rows: abs(rows - kind.rows)):
+            if base and (seconds := self._seconds(kind._replace(rows=rows))):
+                row_cost = max(0, seconds / base - 1) / (rows - 1)
+                break
+        return 1 + row_cost * (kind.rows - 1)
 
     def _at_hand(
         self, gains: dict[Kind, float], plain: Kind, members: Sequence[Drafting | None]
