@@ -31,6 +31,8 @@ export interface LoadOptions extends Watched {
   kv?: "F32" | "F16" | "Q8_0" | null;
   low_memory?: boolean | null;
   memory_limit?: number | null;
+  /** "auto", null, or the source of a trained drafter. */
+  drafter?: string | URL | Blob | Blob[] | null;
 }
 
 export interface Model {

@@ -4,7 +4,9 @@
     python full_size_gguf.py qwen3.8-27b VOCAB.gguf OUT.gguf [--layers N]  16.4 GB; 2.7 with 4
     python full_size_gguf.py qwen3.5-35b-a3b VOCAB.gguf OUT.gguf [--layers N]  21.2 GB
     python full_size_gguf.py gemma4-26b-a4b  VOCAB.gguf OUT.gguf [--layers N]  16.8 GB
+    python full_size_gguf.py gemma4-e2b-assistant VOCAB.gguf OUT.gguf      0.1 GB
 
+`--mtp` adds a Qwen's MTP block, and leaves the other tensors as they are.
 `--type IQ3_S`, or another IQ type or MXFP4, takes the place of Q4_K.
 VOCAB.gguf gives the tokenizer: `tests.oracles.downloads.vocabulary` fetches "gemma-4" and "qwen35".
 The result costs an engine the same time and memory as the real model, and its text is nonsense.
@@ -20,7 +22,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -177,6 +179,37 @@ def gemma4_e2b(out: gguf.GGUFWriter) -> Iterator[Tensor]:
         yield Tensor(b + "proj.weight", (width, ple))
 
 
+def gemma4_e2b_assistant(out: gguf.GGUFWriter, _: int) -> Iterator[Tensor]:
+    sliding, width, model_width, ffn = [True, True, True, False], 256, 1536, 2048
+    add_metadata(out, {
+        "block_count": 4, "nextn_predict_layers": 4, "context_length": 131072,
+        "embedding_length": width, "embedding_length_out": model_width, "feed_forward_length": ffn,
+        "embedding_length_per_layer_input": 0, "attention.head_count": 4,
+        "attention.head_count_kv": 1, "attention.layer_norm_rms_epsilon": 1e-6,
+        "attention.shared_kv_layers": 4, "attention.key_length": 512, "attention.value_length": 512,
+        "attention.key_length_swa": 256, "attention.value_length_swa": 256,
+        "attention.sliding_window": 512, "attention.sliding_window_pattern": sliding,
+        "rope.freq_base": 1e6, "rope.freq_base_swa": 1e4,
+        "rope.dimension_count": 512, "rope.dimension_count_swa": 256,
+    })  # fmt: skip
+    yield vector("output_norm.weight", width)
+    yield Tensor("rope_freqs.weight", (256,), values=np.where(np.arange(256) < 64, 1, 1e30))
+    yield Pooled("token_embd.weight", (262144, width), Q.Q8_0, 3 * width**-0.5)
+    yield Pooled("nextn.pre_projection.weight", (width, 2 * model_width), Q.Q8_0)
+    yield Pooled("nextn.post_projection.weight", (model_width, width), Q.Q8_0)
+    for i, slides in enumerate(sliding):
+        b, head = f"blk.{i}.", 256 if slides else 512
+        yield Pooled(b + "attn_q.weight", (4 * head, width), Q.Q8_0)
+        yield vector(b + "attn_q_norm.weight", head)
+        yield Pooled(b + "attn_output.weight", (width, 4 * head), Q.Q8_0)
+        yield Pooled(b + "ffn_gate.weight", (ffn, width), Q.Q8_0)
+        yield Pooled(b + "ffn_up.weight", (ffn, width), Q.Q8_0)
+        yield Pooled(b + "ffn_down.weight", (width, ffn), Q.Q8_0)
+        yield vector(b + "layer_output_scale.weight", 1, 0.9, 1.05)
+        for norm in "attn_norm", "ffn_norm", "post_attention_norm", "post_ffw_norm":
+            yield vector(f"{b}{norm}.weight", width)
+
+
 def qwen38_27b(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
     width, vocab, ffn = 5120, 248320, 17408
     add_metadata(out, {
@@ -309,9 +342,25 @@ def gemma4_26b_a4b(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
             yield vector(f"{b}{norm}.weight", width, 0.1, 0.4)
 
 
+def mtp_block(out: gguf.GGUFWriter, tensors: list[Tensor], layers: int) -> Iterator[Tensor]:
+    """Like layer 3, which attends. It is drawn only once the other tensors have been."""
+    out.kv_data[0][f"{out.arch}.block_count"].value += 1
+    add_metadata(out, {"nextn_predict_layers": 1})
+    b, width = f"blk.{layers}.", tensors[0].shape[1]
+    own = np.random.default_rng(0)  # so that `rng` goes on as it would have
+    yield Pooled(b + "nextn.eh_proj.weight", (width, 2 * width), Q.Q4_K)
+    for norm in "enorm", "hnorm", "shared_head_norm":
+        yield Tensor(f"{b}nextn.{norm}.weight", (width,), values=own.uniform(0.5, 1.5, width))
+    for t in tensors:
+        if t.name.startswith("blk.3."):
+            is_wide = "attn_v" in t.name or "ffn_down" in t.name  # as in all the last layers
+            yield replace(t, name=t.name.replace("blk.3.", b), type=Q.Q6_K if is_wide else t.type)
+
+
 # Each with its architecture, its vocabulary and its layers.
 MODELS = {
     "gemma4-e2b": (lambda out, _: gemma4_e2b(out), "gemma4", "gemma4", 35),
+    "gemma4-e2b-assistant": (gemma4_e2b_assistant, "gemma4-assistant", "gemma4", 4),
     "gemma4-26b-a4b": (gemma4_26b_a4b, "gemma4", "gemma4", 30),
     "qwen3.8-27b": (qwen38_27b, "qwen35", "qwen35", 64),
     "qwen3.5-35b-a3b": (qwen35_35b_a3b, "qwen35moe", "qwen35", 40),
@@ -393,14 +442,19 @@ def main() -> None:
     parser.add_argument("--type", choices=OTHER_TYPES, default="Q4_K")
     parser.add_argument("out")
     parser.add_argument("--layers", type=int, choices=range(4, 65, 2), metavar="4, 6, ... 64")
+    parser.add_argument("--mtp", action="store_true")
     options = parser.parse_args()
-    if options.model == "gemma4-e2b" and options.layers:
-        parser.error("--layers is not for gemma4-e2b")
+    if options.model.startswith("gemma4-e2b") and options.layers:
+        parser.error(f"--layers is not for {options.model}")
+    if options.mtp and not options.model.startswith("qwen"):
+        parser.error("--mtp is only for the Qwens")
     make, architecture, vocabulary, layers = MODELS[options.model]
     out = gguf.GGUFWriter(options.out, architecture)
     out.add_name(f"{options.model} shapes, random weights")
     out.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
     tensors = list(make(out, options.layers or layers))
+    if options.mtp:
+        tensors += list(mtp_block(out, tensors, options.layers or layers))
     size = next(t.shape[0] for t in tensors if t.name == "token_embd.weight")
     copy_tokenizer(out, options.vocabulary, vocabulary, size)
     for t in tensors:

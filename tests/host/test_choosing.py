@@ -4,7 +4,7 @@ import pytest
 
 import tablm
 from tablm.formats.gguf import other_types
-from tablm.storage.choosing import choose, nearest
+from tablm.storage.choosing import choose, drafter_for, nearest
 
 DRAFTS = [f"{kind}m-Q8_0.gguf" for kind in ("dflash-", "DSpark-", "x/eagle3-", "mtp-", "MTP/")]
 
@@ -14,6 +14,21 @@ def test_drafts_are_passed_over(model):
     for wanted in ("", "Q8_0"):
         assert choose([*DRAFTS, model], wanted, "a/b", str) == model
     assert nearest([*DRAFTS, "dflash-m-Q4_K_M.gguf", "mmproj-Q4_0.gguf", model]) == model
+
+
+@pytest.mark.parametrize(
+    ("main", "others", "expected"),
+    [
+        ("a-Q4_K_M.gguf", ["mtp-a-F16.gguf", "mtp-a-Q4_0.gguf", "mtp-b-Q4_K_M.gguf"], 1),
+        ("a-UD-Q8_K_XL.gguf", ["b-Q8_0.gguf", "MTP/a-Q8_0-MTP.gguf", "MTP/b-Q8_0-MTP.gguf"], 1),
+        ("a-Q8_0-00001-of-00002.gguf", ["b-Q8_0.gguf", "mtp-a.gguf"], 1),
+        ("a-Q8_0.gguf", ["a-F16.gguf", "mtp-draft.gguf"], 1),
+        ("a-Q8_0.gguf", ["b-Q8_0.gguf", "mtp-b.gguf"], None),
+        ("a-Q8_0.gguf", ["dflash-a.gguf", "elsewhere/mtp-a.gguf"], None),
+    ],
+)
+def test_the_drafter_that_belongs_to_a_model(main, others, expected):
+    assert drafter_for(main, [main, *others]) == (expected and others[expected])
 
 
 def test_asking_for_a_draft_says_what_it_is():

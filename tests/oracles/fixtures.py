@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from tests.harness.hub import FakeHub, State
 from tests.oracles import adapter_cases, encoders, goldens, small_models, training_cases
+from tests.oracles import drafters as drafter_files
 from tests.oracles import library as model_library
 from tests.oracles import smollm2 as smollm2_model
 from tests.oracles.cache import cached
@@ -52,6 +53,14 @@ def searchers(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("searchers")
     for name in ("bert", "bert-reranker"):
         encoders.write_tiny(name, folder / name)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def drafters(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder with the files of `drafters.py`, and their golden."""
+    drafter_files.fill(folder := tmp_path_factory.mktemp("drafters"))
+    shutil.copy(goldens.path("drafters"), folder)
     return folder
 
 

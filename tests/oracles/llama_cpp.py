@@ -9,10 +9,11 @@ With quantized weights llama.cpp rounds activations to 8 bits unless it has 32 t
 once. For short prompts and greedy steps, widen the weights to F32 first.
 """
 
+import contextlib
 import ctypes as ct
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +28,10 @@ LOG_LEVEL_ERROR = 4
 TYPE_F32 = 0
 FLASH_ATTENTION_OFF = 0
 POOLING_RANK = 4
+CONTEXT_MTP = 1
+# These two have only their names in C++.
+KEEP_STATES = "_Z29llama_set_embeddings_pre_normP13llama_contextbb"
+GET_STATE = "_Z33llama_get_embeddings_pre_norm_ithP13llama_contexti"
 
 
 def _fields(ctype: Any, names: str) -> list[tuple[str, Any]]:
@@ -103,6 +108,9 @@ def _library() -> ct.CDLL:
         "llama_free": (None, [ptr]),
         "llama_decode": (i32, [ptr, _Batch]),
         "llama_get_embeddings_seq": (ct.POINTER(ct.c_float), [ptr, i32]),
+        "llama_get_embeddings": (ct.POINTER(ct.c_float), [ptr]),
+        KEEP_STATES: (None, [ptr, flag, flag]),
+        GET_STATE: (ct.POINTER(ct.c_float), [ptr, i32]),
         "llama_get_logits": (ct.POINTER(ct.c_float), [ptr]),
     }
     for name, (result, arguments) in signatures.items():
@@ -200,8 +208,44 @@ class Llama:
         finally:
             self._lib.llama_free(context)
 
-    def _new_context(self, length: int, *, embeddings: bool = False, rank: bool = False) -> int:
+    def states(self, ids: Sequence[int], width: int) -> NDArray[np.float32]:
+        """After the last norm, for each position."""
+        context = self._new_context(len(ids), embeddings=True)
+        try:
+            (_,) = self._decode(context, ids)
+            found = self._lib.llama_get_embeddings(context)
+            return np.ctypeslib.as_array(found, (len(ids), width)).copy()
+        finally:
+            self._lib.llama_free(context)
+
+    @contextlib.contextmanager
+    def mtp_block(self) -> Iterator[Callable[..., tuple[Logits, NDArray[np.float32]]]]:
+        """A function that takes more tokens through it, each with the state before it. Of the
+        last, it gives the logits, and the block's output before its norm.
+        """
+        context = self._new_context(MAX_BATCH, kind=CONTEXT_MTP)
+        getattr(self._lib, KEEP_STATES)(context, True, True)
+
+        def run(ids: Sequence[int], states: NDArray[Any]) -> tuple[Logits, NDArray[np.float32]]:
+            n, states = len(ids), np.ascontiguousarray(states, np.float32)
+            tokens, wanted = (ct.c_int32 * n)(*ids), (ct.c_int8 * n)(*[0] * (n - 1), 1)
+            batch = _Batch(n, tokens, states.ctypes.data, logits=wanted)
+            if code := self._lib.llama_decode(context, batch):
+                raise RuntimeError(f"llama_decode returned {code}")
+            logits = np.ctypeslib.as_array(self._lib.llama_get_logits(context), (self.vocab_size,))
+            state = getattr(self._lib, GET_STATE)(context, n - 1)
+            return logits.copy(), np.ctypeslib.as_array(state, states.shape[1:]).copy()
+
+        try:
+            yield run
+        finally:
+            self._lib.llama_free(context)
+
+    def _new_context(
+        self, length: int, *, embeddings: bool = False, rank: bool = False, kind: int = 0
+    ) -> int:
         params = self._lib.llama_context_default_params()
+        params.ctx_type = kind
         params.embeddings = embeddings
         if rank:
             params.pooling_type = POOLING_RANK

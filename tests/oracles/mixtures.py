@@ -233,14 +233,11 @@ def _tensors(name: str) -> tuple[Json, Json]:
     return gguf, {key: values.copy() for key, values in folder.items()}
 
 
-def write(name: str, folder: Path) -> None:
-    """NAME.gguf and NAME/."""
-    from safetensors.numpy import save_file
-
-    from tests.oracles import folders, small_vocabularies
+def model_file(name: str) -> Any:
+    from tests.oracles import small_vocabularies
     from tests.oracles.model_file import ModelFile, prefixed
 
-    case, (ours, theirs) = CASES[name], _tensors(name)
+    case = CASES[name]
     settings = {
         "block_count": case.layers, "context_length": CONTEXT, "embedding_length": WIDTH,
         "feed_forward_length": FFN, "attention.head_count": HEADS, "rope.freq_base": 500.0,
@@ -249,10 +246,19 @@ def write(name: str, folder: Path) -> None:
     } | case.settings  # fmt: skip
     metadata = prefixed(case.architecture, _stated(settings)) | small_vocabularies.llama(VOCABULARY)
     metadata["general.architecture"] = case.architecture
-    ModelFile(metadata, {}).changed({}, ours).write(folder / f"{name}.gguf")
+    return ModelFile(metadata, {}).changed({}, _tensors(name)[0])
 
+
+def write(name: str, folder: Path) -> None:
+    """NAME.gguf and NAME/."""
+    from safetensors.numpy import save_file
+
+    from tests.oracles import folders
+
+    (model := model_file(name)).write(folder / f"{name}.gguf")
+    metadata = model.metadata
     (folder / name).mkdir()
-    save_file(theirs, folder / name / "model.safetensors")
+    save_file(_tensors(name)[1], folder / name / "model.safetensors")
     for stem, document in ("config", config_of(name)), ("tokenizer", folders._tokenizer(metadata)):
         (folder / name / f"{stem}.json").write_text(json.dumps(document))
 

@@ -69,7 +69,9 @@ class Engine:
         exact: bool,
         fuse: bool = True,
         kv: str | None = None,
+        draft_head: nn.DraftHead | None = None,
     ) -> None:
+        self.draft_head = draft_head
         self.network, self.arena, self.context, self.kv = network, arena, context, kv
         self.exact, self.fuse, self.most_rows = exact, fuse, min(MOST_ROWS, context)
         self._recordings: dict[Hashable, Recording] = {}

@@ -105,6 +105,12 @@ class Names:
         return {self.in_gguf(name) or name: info for name, info in used.items()}
 
 
+def mtp_tensors(tensors: Mapping[str, TensorInfo]) -> dict[str, TensorInfo]:
+    """Those of a block that drafts tokens, by what follows `mtp.` in their names."""
+    bare = {_PREFIX.sub("", name, count=1): info for name, info in tensors.items()}
+    return {name[4:]: info for name, info in bare.items() if name.startswith("mtp.")}
+
+
 def _respelt(name: str, spellings: Mapping[str, str], layers: str, new_layers: str) -> str | None:
     start = ""
     if layer := re.fullmatch(rf"{layers}\.([0-9]+)(\..*)", name):

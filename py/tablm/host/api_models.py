@@ -14,9 +14,16 @@ from tablm.host.wheel import files_under
 from tablm.storage import hub
 
 
-def wanted_models(given: list[str], options: Json, files: Path | None, site: Site) -> list[Wanted]:
+def wanted_models(
+    given: list[str], options: Json, files: Path | None, site: Site, drafter: str = "auto"
+) -> list[Wanted]:
     """Those that are on this machine are added to `site`, and are not copied to its cache."""
     wanted = []
+    if drafter == "none":
+        options = options | {"drafter": None}
+    elif drafter != "auto":
+        (own,) = wanted_models([drafter], {}, files, site)
+        options = options | {"drafter": own.source, "token": own.options.get("token")}
     for text in given:
         inside = files and "://" not in text and files / text.removeprefix("files/")
         if inside and (inside.exists() or text.startswith("files/")):

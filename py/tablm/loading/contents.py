@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tablm import nn
+from tablm.errors import UnsupportedError
 from tablm.formats.gguf import TensorInfo
 from tablm.storage.sources import Source
 from tablm.text import Tokenizer
@@ -22,6 +23,14 @@ class Contents:
     chat_template: str | None = None
     tokenizer_json: str | None = None  # of a model that can be saved again
     metadata: Mapping[str, Any] = field(default_factory=dict)  # `abridged`, for tablm.lab.probe
+    mtp_tensors: Mapping[str, TensorInfo] = field(default_factory=dict)  # of a folder
+
+
+def only_a_drafter(name: str, kind: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{name} is {kind}: a drafter, which only guesses ahead for a model. Load the model that "
+        "it was made for, and give this as drafter=."
+    )
 
 
 def abridged(value: Any) -> Any:

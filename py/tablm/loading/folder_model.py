@@ -7,8 +7,8 @@ from tablm.errors import FormatError, UsageError
 from tablm.formats import safetensors
 from tablm.formats.gguf import Header, TensorInfo
 from tablm.formats.hyperparameters import Hyperparameters
-from tablm.formats.transformers_tensors import Names
-from tablm.loading.contents import Contents, abridged
+from tablm.formats.transformers_tensors import Names, mtp_tensors
+from tablm.loading.contents import Contents, abridged, only_a_drafter
 from tablm.loading.folder_files import GENERATION_CONFIG, MODULES, needed_file, read_settings
 from tablm.loading.folder_text import read_text_parts
 from tablm.storage.choosing import CONFIG
@@ -23,9 +23,14 @@ SAMPLING_KEYS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 
 async def read_folder(files: ModelFiles) -> Contents:
     config = await read_settings(await files.open(CONFIG))
+    if str(config.get("model_type")).endswith("_assistant"):
+        raise only_a_drafter(files.name, "a Gemma 4 assistant")
     stated = models.translate(config, f"The {CONFIG} of {files.name}")
     names, joined = stated.family.spellings(), JoinedSource(files.name)
-    found = names.stack_experts(await _read_tensors(files, names, joined))
+    stored = await read_tensors(files, joined)
+    if (drafting := mtp_tensors(stored)) and len(drafting) == len(stored):
+        raise only_a_drafter(files.name, "an MTP block")
+    found = names.stack_experts(_renamed(stored, names, files.name))
     tensors = {name: stated.family.sanitize(name, info) for name, info in found.items()}
     tensors = stated.family.regroup(tensors)
     if stated.tied_head:
@@ -48,7 +53,8 @@ async def read_folder(files: ModelFiles) -> Contents:
         tensors |= await recipes.read_folder_recipe(
             files, network, config, joined, make_tokenizer, template
         )
-    return Contents(network, joined, tensors, make_tokenizer, template, metadata=abridged(config))
+    facts = abridged(config)
+    return Contents(network, joined, tensors, make_tokenizer, template, None, facts, drafting)
 
 
 async def _shard_names(files: ModelFiles) -> list[str]:
@@ -68,18 +74,26 @@ async def _shard_names(files: ModelFiles) -> list[str]:
     return shards
 
 
-async def _read_tensors(
-    files: ModelFiles, names: Names, joined: JoinedSource
-) -> dict[str, TensorInfo]:
+async def read_tensors(files: ModelFiles, joined: JoinedSource) -> dict[str, TensorInfo]:
+    """By their own names. The shards are added to `joined`."""
     tensors: dict[str, TensorInfo] = {}
     for name in await _shard_names(files):
         shard = await needed_file(files, name)
         header = await safetensors.read_header(shard.read, shard.size, name)
         start = joined.add(shard)
-        for key, info in names.rename(header.tensors, name).items():
+        for key, info in header.tensors.items():
             if key in tensors:
                 raise FormatError(f"{files.name} is damaged: it holds {info.name} twice.")
             tensors[key] = replace(info, offset=start + info.offset)
+    return tensors
+
+
+def _renamed(stored: dict[str, TensorInfo], names: Names, file: str) -> dict[str, TensorInfo]:
+    tensors: dict[str, TensorInfo] = {}
+    for own, info in stored.items():
+        for key in names.rename({own: info}, file):
+            if tensors.setdefault(key, info) is not info:
+                raise FormatError(f"{file} is damaged: it holds {info.name} twice.")
     return tensors
 
 

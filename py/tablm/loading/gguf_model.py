@@ -9,7 +9,7 @@ from tablm import models
 from tablm.errors import FormatError, MissingFileError, UnsupportedError
 from tablm.formats.gguf import Header, TensorInfo, other_types, read_header
 from tablm.formats.hyperparameters import Hyperparameters
-from tablm.loading.contents import Contents, abridged
+from tablm.loading.contents import Contents, abridged, only_a_drafter
 from tablm.storage.choosing import part_name
 from tablm.storage.model_files import ModelFiles
 from tablm.storage.sources import JoinedSource, Source
@@ -30,17 +30,10 @@ SAMPLING_KEYS = {
 
 
 async def read_gguf(files: ModelFiles) -> Contents:
-    header, file = await _read_parts(files)
+    header, file = await read_parts(files, files.main)
     _refuse_other_kinds(header.metadata, file.name)
-    for name, info in header.tensors.items():  # llama.cpp makes a vector of one row
-        if name.endswith(ONE_ROW) and len(info.shape) == 1:
-            header.tensors[name] = replace(info, shape=(1, *info.shape))
-    rope_freqs = await _short_vector(header, file, "rope_freqs.weight")
-    for kind in "short", "long":  # LongRoPE's divisors, which a folder has among its settings
-        if factors := await _short_vector(header, file, f"rope_factors_{kind}.weight"):
-            architecture = header.metadata.get("general.architecture")
-            header.metadata[f"{architecture}.rope.scaling.{kind}_factor"] = factors
-    network = models.from_gguf(settings := Hyperparameters(header, file.name, rope_freqs))
+    _refuse_drafters(header, file.name)
+    network = models.from_gguf(settings := await read_settings(header, file))
     if network.may_pool or settings.get("pooling_type"):
         from tablm.loading.recipes import read_gguf_recipe
 
@@ -66,6 +59,18 @@ async def read_gguf(files: ModelFiles) -> Contents:
     )
 
 
+async def read_settings(header: Header, file: Source) -> Hyperparameters:
+    for name, info in header.tensors.items():  # llama.cpp makes a vector of one row
+        if name.endswith(ONE_ROW) and len(info.shape) == 1:
+            header.tensors[name] = replace(info, shape=(1, *info.shape))
+    rope_freqs = await _short_vector(header, file, "rope_freqs.weight")
+    for kind in "short", "long":  # LongRoPE's divisors, which a folder has among its settings
+        if factors := await _short_vector(header, file, f"rope_factors_{kind}.weight"):
+            architecture = header.metadata.get("general.architecture")
+            header.metadata[f"{architecture}.rope.scaling.{kind}_factor"] = factors
+    return Hyperparameters(header, file.name, rope_freqs)
+
+
 async def _short_vector(header: Header, file: Source, name: str) -> list[float] | None:
     if not (info := header.tensors.get(name)):
         return None
@@ -74,9 +79,9 @@ async def _short_vector(header: Header, file: Source, name: str) -> list[float] 
     return list(map(float, np.frombuffer(await file.read(info.offset, info.nbytes), "<f4")))
 
 
-async def _read_parts(files: ModelFiles) -> tuple[Header, Source]:
+async def read_parts(files: ModelFiles, main: str) -> tuple[Header, Source]:
     """The first part has the settings, and each part some of the tensors."""
-    first = await files.open(files.main)
+    first = await files.open(main)
     header = await read_header(first.read, first.size, first.name)
     if (count := header.metadata.get("split.count", 1)) in (0, 1):
         return header, first
@@ -90,7 +95,7 @@ async def _read_parts(files: ModelFiles) -> tuple[Header, Source]:
     joined = JoinedSource(first.name)
     tensors: dict[str, TensorInfo] = {}
     for index in range(count):
-        part = await _open_part(files, index + 1, count)
+        part = await _open_part(files, main, index + 1, count)
         own = await read_header(part.read, part.size, part.name) if index else header
         place = [own.metadata.get(f"split.{key}") for key in ("no", "count", "tensors.count")]
         expected = [index, count, header.metadata.get("split.tensors.count")]
@@ -103,8 +108,8 @@ async def _read_parts(files: ModelFiles) -> tuple[Header, Source]:
     return Header(header.metadata, tensors), joined
 
 
-async def _open_part(files: ModelFiles, number: int, count: int) -> Source:
-    name = part_name(files.main, number)
+async def _open_part(files: ModelFiles, main: str, number: int, count: int) -> Source:
+    name = part_name(main, number)
     if not (part := await files.find(name)):
         raise MissingFileError(
             f"Part {number} of {count} is missing: {name}. All parts must lie in one folder, "
@@ -132,6 +137,14 @@ def _refuse_other_kinds(metadata: dict[str, Any], name: str) -> None:
             f"{name} has weights that expect a Hadamard transform of their input, which tablm "
             f"lacks. Choose an ordinary file, such as {other_types(name)}."
         )
+
+
+def _refuse_drafters(header: Header, name: str) -> None:
+    if header.metadata.get("general.architecture") == "gemma4-assistant":
+        raise only_a_drafter(name, "a Gemma 4 assistant")
+    has_layers = any(tensor.startswith("blk.0.") for tensor in header.tensors)
+    if not has_layers and any(".nextn." in tensor for tensor in header.tensors):
+        raise only_a_drafter(name, "an MTP block")
 
 
 def _stated_sampling(metadata: dict[str, Any]) -> dict[str, Any]:

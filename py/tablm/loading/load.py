@@ -15,13 +15,15 @@ from tablm.generation import Model, Sampling
 from tablm.loading import memory, weights
 from tablm.loading.contents import Contents
 from tablm.loading.memory import Estimate
-from tablm.loading.placement import Placement
+from tablm.loading.placement import Drafter, Placement
 from tablm.loading.reading import read_contents, whole_model
 from tablm.models.recipe import recipe_of
 from tablm.ops.repack import QUANTIZED_AT_LOAD
 from tablm.storage.locating import locate
 from tablm.storage.model_files import ModelFiles
 from tablm.text import Tokenizer
+
+WITH_DRAFTERS = ("gemma4", "qwen35", "qwen35moe")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ async def load(
     kv: str | None = None,
     low_memory: bool | None = None,
     memory_limit: int | None = None,
+    drafter: object = "auto",
 ) -> Model:
     """Load a GGUF, a Hugging Face folder or a saved model. docs/models.md has the details.
 
@@ -76,6 +79,8 @@ async def load(
     kv            the type of the KV cache: "F32", "F16" or "Q8_0", each half the one before
     low_memory    leave Gemma 4's largest table on disk. By default, only if the whole does not fit
     memory_limit  the most bytes of GPU memory that the load may take
+    drafter       a trained network that guesses ahead: "auto" for the one in or beside the model's
+                  files, None, or a source of Qwen3.5's MTP block or of Gemma 4's assistant
 
     What went otherwise than asked, such as a full cache, is warned of and kept in `model.notes`.
     """
@@ -87,15 +92,23 @@ async def load(
     gc.collect()
     await gpu.device()
     while True:
-        files = await locate(source, token, cache=cache)
+        files, reading_drafter = await locate(source, token, cache=cache), False
         try:
             files = await whole_model(files)
-            model = await _load(files, await read_contents(files, tokenizer), options)
+            contents = await read_contents(files, tokenizer)
+            reading_drafter = True
+            found = await _drafter(drafter, files, contents, token, cache)
+            reading_drafter = False
+            model = await _load(files, contents, found, options)
             break
         except BaseException as error:
             await files.pause()
             # The damage may be the cache's own, so the next try must not find it there.
-            if damaged := isinstance(error, FormatError) and tokenizer is None:
+            if (
+                damaged := isinstance(error, FormatError)
+                and tokenizer is None
+                and not reading_drafter
+            ):
                 await files.discard()
             files.close()
             may_mend = isinstance(error, ChangedFileError) or (damaged and files.cached_bytes)
@@ -118,6 +131,7 @@ async def estimate(
     token: str | None = None,
     quantize: str | None = None,
     kv: str | None = None,
+    drafter: object = "auto",
 ) -> Estimate:
     """What `load` would download, and take on this GPU. It reads no weights and stores nothing."""
     options = _Options(context, precision, quantize, kv)
@@ -126,19 +140,39 @@ async def estimate(
     files = await locate(source, token, cache=cache)
     try:
         files = await whole_model(files)
-        placement = _placement(files, await read_contents(files, tokenizer), options)
+        contents = await read_contents(files, tokenizer)
+        placement = _placement(files, contents, options)
+        placement = replace(
+            placement, drafter=await _drafter(drafter, files, contents, token, cache)
+        )
     finally:
         await files.pause()
-    small = replace(placement, low_memory=True) if placement.network.disk_table else None
-    file_bytes = sum(file.size for file in files.opened.values())
+    small = placement.in_low_memory() if placement.network.disk_table else None
+    file_bytes = sum(file.size for each in placement.all_files for file in each.opened.values())
     return Estimate(
         name=files.name,
         file_bytes=file_bytes,
-        download_bytes=files.bytes_to_download,
+        download_bytes=sum(each.bytes_to_download for each in placement.all_files),
         gpu_bytes=await memory.gpu_bytes(placement),
         weight_bytes=memory.weight_bytes(placement),
         low_memory_gpu_bytes=await memory.gpu_bytes(small) if small else None,
     )
+
+
+async def _drafter(
+    source: object, files: ModelFiles, contents: Contents, token: str | None, cache: bool
+) -> Drafter | None:
+    is_auto = isinstance(source, str) and source == "auto"
+    if source is None or (is_auto and contents.network.architecture not in WITH_DRAFTERS):
+        return None
+    from tablm.loading import drafters
+
+    if is_auto:
+        return await drafters.find(files, contents)
+    if isinstance(source, int | float):
+        raise UsageError(f'drafter must be "auto", None or a source, not {source!r:.40}.')
+    own = await locate(source, token, cache=cache, drafter=True)
+    return await drafters.read(own, contents.network)
 
 
 def _quantization(name: object) -> str:
@@ -172,8 +206,11 @@ def _main_type(contents: Contents) -> str:
     return max(infos, key=lambda info: (gpu.layout(info.type).quantized, info.nbytes)).type
 
 
-async def _load(files: ModelFiles, contents: Contents, options: _Options) -> Model:
-    network, placement = contents.network, _placement(files, contents, options)
+async def _load(
+    files: ModelFiles, contents: Contents, drafter: Drafter | None, options: _Options
+) -> Model:
+    network = contents.network
+    placement = replace(_placement(files, contents, options), drafter=drafter)
     try:
         sampling = Sampling(**network.sampling)
     except UsageError as error:
@@ -193,12 +230,21 @@ async def _load(files: ModelFiles, contents: Contents, options: _Options) -> Mod
 
     if options.low_memory and not network.disk_table:
         files.notes.append(f"{files.name} has no low-memory mode, and is loaded whole.")
-    placement, engine = await memory.fit(
-        placement,
-        options.low_memory,
-        options.memory_limit,
-        lambda option: option.place(options.progress, make_tokenizer),
-    )
+    apart = drafter if drafter and drafter.files is not files else None
+    try:
+        placement, engine = await memory.fit(
+            placement,
+            options.low_memory,
+            options.memory_limit,
+            lambda option: option.place(options.progress, make_tokenizer),
+        )
+        if apart and engine.draft_head:
+            if not apart.is_part:
+                await apart.files.finish(in_use=False)
+            files.notes += apart.files.notes
+    finally:
+        if apart:
+            apart.files.close()
     await files.finish(in_use=placement.low_memory)
     tokenizer_json = None if placement.quantize else contents.tokenizer_json
     template = contents.chat_template

@@ -16,6 +16,8 @@ from tablm.ops import Tensor
 from tablm.ops.repack import QUANTIZED_AT_LOAD
 from tablm.ops.tensor import as_matrix
 
+Place = Callable[[Placement], Awaitable[Engine]]
+
 SHORT_CONTEXT = 512
 SMALL_DEVICE_GIB = 8  # browsers may report no more than this, whatever there is
 
@@ -46,31 +48,54 @@ async def gpu_bytes(placement: Placement) -> int:
 
 def weight_bytes(placement: Placement) -> int:
     on_disk = placement.network.disk_table if placement.low_memory else None
-    return sum(
-        Tensor.empty(as_matrix(weight.shape), placement.type_of(name)).storage.size
-        for name, weight in placement.network.parameters().items()
-        if name != on_disk
-    )
+    own = placement.network.parameters()
+    held = [(weight.shape, placement.type_of(n)) for n, weight in own.items() if n != on_disk]
+    if drafter := placement.drafter:
+        held += [(drafter.tensors[n].shape, kind) for n, kind in placement.drafter_types().items()]
+    return sum(Tensor.empty(as_matrix(shape), kind).storage.size for shape, kind in held)
 
 
 async def fit(
-    placement: Placement,
-    low_memory: bool | None,
-    limit: int | None,
-    place: Callable[[Placement], Awaitable[Engine]],
+    placement: Placement, low_memory: bool | None, limit: int | None, place: Place
+) -> tuple[Placement, Engine]:
+    """The model with its drafter if they fit. One that nobody asked for is the first to go."""
+    if not (drafter := placement.drafter):
+        return await _fit_model(placement, low_memory, limit, place)
+    crowded = _crowded_memory(placement) if low_memory is None and drafter.optional else None
+    if low_memory and placement.network.disk_table:
+        cause = "Low-memory mode takes none."
+    elif crowded:
+        cause = f"This device has about {crowded:g} GiB of memory."
+    else:
+        try:
+            return placement, await _within(limit, placement, place)
+        except OutOfMemoryError as refusal:
+            if not drafter.optional:
+                raise OutOfMemoryError(await _refusal(placement, refusal.cause, limit)) from None
+            cause = refusal.cause
+    placement.files.note_no_drafter(cause)
+    return await _fit_model(replace(placement, drafter=None), low_memory, limit, place)
+
+
+async def _within(limit: int | None, placement: Placement, place: Place) -> Engine:
+    if limit and await gpu_bytes(placement) > limit:
+        raise OutOfMemoryError(f"The memory_limit is {size(limit)}.")
+    return await place(placement)
+
+
+async def _fit_model(
+    placement: Placement, low_memory: bool | None, limit: int | None, place: Place
 ) -> tuple[Placement, Engine]:
     """The whole model if it fits, and else its low-memory mode, unless `low_memory` decides."""
     options, causes = [placement], []
     if placement.network.disk_table and low_memory is not False:
-        small = replace(placement, low_memory=True)
+        small = placement.in_low_memory()
         if low_memory is None and (memory := _crowded_memory(placement)):
             causes.append(f"This device has about {memory:g} GiB of memory.")
         options = [small] if low_memory or causes else [placement, small]
     for option in options:
         try:
-            if limit and await gpu_bytes(option) > limit:
-                raise OutOfMemoryError(f"The memory_limit is {size(limit)}.")
-            engine = await place(option)
+            engine = await _within(limit, option, place)
         except OutOfMemoryError as refusal:
             causes.append(refusal.cause)
             continue
@@ -96,7 +121,9 @@ async def _refusal(placement: Placement, cause: str, limit: int | None) -> str:
         f'quantize="{kind}"': replace(placement, quantize=kind) for kind in QUANTIZED_AT_LOAD
     }
     if placement.network.disk_table:
-        changes["low_memory=True"] = replace(placement, low_memory=True)
+        changes["low_memory=True"] = placement.in_low_memory()
+    if placement.drafter:
+        changes["drafter=None"] = replace(placement, drafter=None)
     sizes = {text: needed - weights + weight_bytes(other) for text, other in changes.items()}
     if placement.context > SHORT_CONTEXT:
         sizes[f"context={SHORT_CONTEXT}"] = await gpu_bytes(

@@ -1,13 +1,13 @@
 """Putting a model on the GPU: at the load, and again after the GPU was lost."""
 
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tablm import gpu, nn, tuning
 from tablm.browser import JsValue
 from tablm.engine.engine import MOST_ROWS, Engine
-from tablm.errors import UnsupportedError
+from tablm.errors import Error, FormatError, SourceError, UnsupportedError
 from tablm.formats.gguf import TensorInfo
 from tablm.generation import stepping
 from tablm.loading import weights
@@ -16,6 +16,21 @@ from tablm.ops import SlicedTensor, Tensor
 from tablm.storage.model_files import ModelFiles
 from tablm.storage.sources import Source
 from tablm.tasks import together
+
+
+@dataclass(frozen=True)
+class Drafter:
+    head: nn.DraftHead
+    tensors: Mapping[str, TensorInfo]  # by the names of its weights
+    file: Source
+    files: ModelFiles  # the model's, unless it has a source of its own
+    optional: bool = False  # nobody asked for it, so the model goes without it rather than fail
+    is_part: bool = False  # of another model, whose cached copy it does not make whole
+    may_quantize: bool = True
+
+
+class _UnreadableDrafterError(Error):
+    pass
 
 
 @dataclass(frozen=True)
@@ -30,11 +45,19 @@ class Placement:
     metadata: Mapping[str, Any]
     kv: str | None = None
     low_memory: bool = False
+    drafter: Drafter | None = None
 
     def type_of(self, name: str) -> str:
-        """On the GPU. As in llama.cpp, routers and the experts' biases are never quantized."""
-        stays = "ffn_gate_inp" in name or name.endswith("_exps.bias")
-        return weights.type_on_gpu(self.tensors[name], None if stays else self.quantize)
+        return _type_on_gpu(name, self.tensors[name], self.quantize)
+
+    def drafter_types(self) -> dict[str, str]:
+        if not self.drafter:
+            return {}
+        kind = self.quantize if self.drafter.may_quantize else None
+        return {name: _type_on_gpu(name, info, kind) for name, info in self.drafter.tensors.items()}
+
+    def in_low_memory(self) -> "Placement":
+        return replace(self, low_memory=True, drafter=None)
 
     async def reserve(self, arena: gpu.Arena) -> tuple[Engine, DiskRows | None]:
         """Give the network its buffers, which are still empty."""
@@ -51,7 +74,13 @@ class Placement:
             return SlicedTensor.allocate(arena, self.tensors[name].shape, self.type_of(name))
 
         self.network.bind(supply)
-        engine = Engine(self.network, arena, self.context, exact=self.exact, kv=self.kv)
+        if drafter := self.drafter:
+            infos, types = drafter.tensors, self.drafter_types()
+            drafter.head.bind(lambda n, _: SlicedTensor.allocate(arena, infos[n].shape, types[n]))
+        head = drafter.head if drafter else None
+        engine = Engine(
+            self.network, arena, self.context, exact=self.exact, kv=self.kv, draft_head=head
+        )
         engine.origin, engine.stage = self, rows.stage if rows else None
         return engine, rows
 
@@ -64,21 +93,54 @@ class Placement:
         try:
             engine, rows = await self.reserve(arena)
             await arena.settle()  # a refused allocation is reported before the download, not after
-            await self.files.keep()
+            for files in self.all_files:
+                await files.keep()
             # Kernels compile while the weights are on their way.
-            parameters = self.network.parameters()
-            download = weights.fill(parameters, self.tensors, self.file, arena, progress)
+            download = self._fill(arena, progress)
             _, table, *_ = await together(
                 stepping.prepare(engine), download, *(job() for job in meanwhile)
             )
             if rows:
                 await rows.attach(table)
+        except _UnreadableDrafterError as error:
+            (engine or arena).close()
+            self.files.note_no_drafter(error.cause)
+            return await replace(self, drafter=None).place(progress, *meanwhile)
         except BaseException:
             (engine or arena).close()
             raise
         finally:
-            await self.files.pause()
+            for files in self.all_files:
+                await files.pause()
         return engine
+
+    async def _fill(self, arena: gpu.Arena, progress: weights.Progress | None) -> JsValue:
+        """The drafter comes first, so that little is lost if the model must go without it."""
+        own, before = self.network.parameters(), 0
+        total = sum(self.tensors[name].nbytes for name in own)
+
+        def report(done: int, _: int) -> None:
+            if progress:
+                progress(before + done, total)
+
+        if drafter := self.drafter:
+            total += (extra := sum(info.nbytes for info in drafter.tensors.values()))
+            try:
+                await weights.fill(
+                    drafter.head.parameters(), drafter.tensors, drafter.file, arena, report
+                )
+            except (SourceError, FormatError, UnsupportedError) as error:
+                if drafter.optional:
+                    raise _UnreadableDrafterError(error.cause) from None
+                raise
+            before = extra
+        return await weights.fill(own, self.tensors, self.file, arena, report)
+
+    @property
+    def all_files(self) -> list[ModelFiles]:
+        """The drafter's come first, so that the model is the latest in the cache."""
+        apart = self.drafter and self.drafter.files is not self.files
+        return [self.drafter.files, self.files] if self.drafter and apart else [self.files]
 
     async def merged(self, engine: Engine, kind: str) -> JsValue:
         from tablm.loading.merging import merged
@@ -95,4 +157,11 @@ class Placement:
             await self.files.pause()
 
     def close(self) -> None:
-        self.files.close()
+        for files in self.all_files:
+            files.close()
+
+
+def _type_on_gpu(name: str, info: TensorInfo, quantize: str | None) -> str:
+    """As in llama.cpp, routers and the experts' biases are never quantized."""
+    stays = "ffn_gate_inp" in name or name.endswith("_exps.bias")
+    return weights.type_on_gpu(info, None if stays else quantize)

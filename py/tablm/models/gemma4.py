@@ -5,6 +5,7 @@ neither, and their full layers make keys and values with one matrix. The 26B-A4B
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -133,6 +134,7 @@ class PerLayerInputs(nn.Part):
 
 
 class Gemma4(gemma3.Gemma):
+    config: Config
     model_type = "gemma4"
     follows: ClassVar[tuple[str, ...]] = ("attention_k_eq_v", "enable_moe_block")
     visible_tokens = ("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>')
@@ -174,7 +176,7 @@ class Gemma4(gemma3.Gemma):
         config = Config(
             **read_basics(file),
             per_layer_width=file.count("embedding_length_per_layer_input", 0),
-            layers=_layers(file),
+            layers=read_layers(file),
             logit_cap=file.number("final_logit_softcapping", 0.0),
         )
         network = cls(config)
@@ -232,7 +234,8 @@ class Unified(Gemma4):
         return super().restate(config.with_defaults(hidden_size_per_layer_input=0, **usual))
 
 
-def _layers(file: Hyperparameters) -> list[Layer]:
+def read_layers(file: Hyperparameters, lent: Mapping[int, int] | None = None) -> list[Layer]:
+    """An assistant makes no keys: it is `lent` a layer of the model for each kind of its own."""
     sliding = file.per_layer("attention.sliding_window_pattern", least=0)
     kv_heads = file.per_layer("attention.head_count_kv")
     ffn_widths = file.per_layer("feed_forward_length")
@@ -246,9 +249,9 @@ def _layers(file: Hyperparameters) -> list[Layer]:
     values = (f"blk.{at}.attn_v.weight" for at, slides in enumerate(sliding) if not slides)
     k_eq_v = bool(file.get("attention.k_eq_v", file.tensors.keys().isdisjoint(values)))
 
-    layers, latest = [], {}  # the last layer of each kind that makes its own keys and values
+    layers, latest = [], {**(lent or {})}  # the last layer of each kind that makes keys and values
     for index, slides in enumerate(sliding):
-        if index < file.layers - shared:
+        if not lent and index < file.layers - shared:
             latest[slides] = index
         elif slides not in latest:
             raise file.refusal("attention.shared_kv_layers", shared)

@@ -235,7 +235,7 @@ class Qwen35(Transformer):
 
 
 def _layers(file: Hyperparameters) -> list[Layer]:
-    """The last blocks may only draft tokens for speculative decoding. They are never loaded."""
+    """The last blocks may only draft tokens for speculative decoding. See drafters/mtp.py."""
     drafts = file.count("nextn_predict_layers", 0)
     if drafts >= file.layers:
         raise file.refusal("nextn_predict_layers", drafts)

@@ -1,6 +1,7 @@
 """What model files are written with: layers, the pass that they run in, and their states."""
 
 from tablm.nn.batch import Batch, Cache
+from tablm.nn.draft_head import DraftHead
 from tablm.nn.initializers import normal, uniform
 from tablm.nn.layers import (
     BiasedLinear,
@@ -27,6 +28,7 @@ __all__ = [
     "BiasedLinear",
     "Cache",
     "DiskTable",
+    "DraftHead",
     "Embedding",
     "GatedMLP",
     "LayerNorm",

@@ -52,6 +52,13 @@ class Batch:
         self.layers[layer] = replace(kv, apart=self.is_short)
         ops.append(self.layers[layer], k, v, self.positions)
 
+    def recall(
+        self, layer: int, heads: tuple[int, int], window: int | None = None, further: int = 0
+    ) -> None:
+        """In place of `store`: only see what the cache has, in a window `further` keys longer."""
+        kv = self.state(layer, key_values, heads, window)
+        self.layers[layer] = replace(kv, apart=self.is_short, window=window and window + further)
+
     def attend(
         self,
         layer: int,

@@ -1,8 +1,9 @@
-"""Parting two tensors that a projection makes head by head."""
+"""Parting two tensors that a projection makes head by head, and joining two that one takes."""
 
 from functools import partial
 
 from tablm import gpu
+from tablm.errors import UsageError
 from tablm.ops.launch import THREADS, one_thread_each
 from tablm.ops.tape import like, remember
 from tablm.ops.tensor import Tensor
@@ -36,3 +37,18 @@ def halves(x: Tensor, size: int) -> tuple[Tensor, Tensor]:
 
     remember(firsts, (x,), partial(backward, 0))
     return firsts, remember(seconds, (x,), partial(backward, 1))
+
+
+def side_by_side(left: Tensor, right: Tensor) -> Tensor:
+    """Each row of `left`, and then that of `right`. It has no backward."""
+    if left.rows != right.rows or left.width % 4:
+        raise UsageError(f"{right} cannot follow {left}, whose width must be a multiple of 4.")
+    y = Tensor.empty((left.rows, left.width + right.width))
+    gpu.dispatch(
+        "split/side_by_side",
+        one_thread_each(y.quads, y.rows),
+        reads={"left": left, "right": right},
+        writes={"y": y},
+        threads=THREADS,
+    )
+    return y

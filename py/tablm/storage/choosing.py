@@ -13,6 +13,7 @@ MOST_SHOWN = 40
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.I)
 _DRAFT = re.compile(r"(^|/)(dflash|dspark|eagle3|mtp)[-/][^/]*$", re.I)
+_TRAINED = re.compile(r"mtp(-[^/]*|/[^/]+)\.gguf", re.I)  # the drafts that tablm runs
 # What else lies beside a model: a vision encoder, the statistics for quantizing.
 _COMPANION = re.compile(r"mmproj[^/]*$|imatrix\w*\.gguf$", re.I)
 # About how many bits a file of each type spends on a weight.
@@ -32,12 +33,24 @@ def part_name(name: str, number: int) -> str:
     return _PART.sub(lambda match: f"-{number:05}-of-{match[2]}", name)
 
 
-def choose(paths: Collection[str], wanted: str, place: str, spell: Callable[[str], str]) -> str:
-    """The path of the first file to read. `spell` gives the source that asks for a path."""
+def choose(
+    paths: Collection[str],
+    wanted: str,
+    place: str,
+    spell: Callable[[str], str],
+    *,
+    drafter: bool = False,
+) -> str:
+    """The path of the first file to read. `spell` gives the source that asks for a path.
+
+    For a `drafter`, the files that are named as one come before the models.
+    """
     ggufs = sorted({part_name(path, 1) for path in paths if path.lower().endswith(".gguf")})
     tensors = sorted(path for path in paths if path.lower().endswith(".safetensors"))
     configs = sorted({posixpath.join(posixpath.dirname(p), CONFIG) for p in tensors} & set(paths))
     models, drafts = _models(paths), [path for path in ggufs if _DRAFT.search(path)]
+    if drafter and (own := [path for path in ggufs if is_drafter(path)]):
+        models, drafts = own, []
     everything = [*models, *configs] or [p for p in (*ggufs, *tensors) if p not in drafts]
     if drafts and not everything:
         raise MissingFileError(
@@ -82,6 +95,34 @@ def nearest(paths: Collection[str], like: str = USUAL_TYPE) -> str | None:
     first, *others = (path for path in typed if distance(path) == best)
     # The same name in several folders may be several models.
     return None if any(typed[p][0] == typed[first][0] for p in others) else first
+
+
+def is_drafter(path: str) -> bool:
+    return bool(_TRAINED.fullmatch(path) or _TRAINED.fullmatch(posixpath.basename(path)))
+
+
+def drafter_for(main: str, paths: Collection[str]) -> str | None:
+    """Of the files beside `main`, the drafter that has its name and the type nearest to its own.
+
+    Where there is no other model, any name will do.
+    """
+    drafters = sorted({part_name(path, 1) for path in paths if _TRAINED.fullmatch(path)})
+    named = [path for path in drafters if _stem(path) == _stem(main)]
+    alone = {*map(_stem, _models(paths))} <= {_stem(main)} and len({*map(_stem, drafters)}) == 1
+    options = named or (drafters if alone else [])
+    return min(options, key=lambda path: abs(math.log(_bits(path) / _bits(main))), default=None)
+
+
+def _stem(path: str) -> str:
+    """Its name, less what differs between the files of one model."""
+    name = _PART.sub("", posixpath.basename(path))
+    name = match[1] + match[3] if (match := _TYPED.match(name)) else name
+    return re.sub(r"\b(mtp|assistant|gguf)\b|\W|_", "", name.lower())
+
+
+def _bits(path: str) -> float:
+    match = _TYPED.match(posixpath.basename(path))
+    return _BITS[match[2].upper() if match else "Q8_0"]
 
 
 def _models(paths: Collection[str]) -> list[str]:

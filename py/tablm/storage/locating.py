@@ -12,7 +12,7 @@ from tablm.storage import cache, http, hub
 from tablm.storage.cache import CachedModel
 from tablm.storage.cache_entry import Entry
 from tablm.storage.cache_manifest import digest
-from tablm.storage.choosing import CONFIG, USUAL_TYPE, choose, nearest, part_name
+from tablm.storage.choosing import CONFIG, USUAL_TYPE, choose, is_drafter, nearest, part_name
 from tablm.storage.http import Client
 from tablm.storage.model_files import CachedFiles, ModelFiles, PickedFiles, ServedFiles
 from tablm.storage.remote import file_name
@@ -20,14 +20,17 @@ from tablm.storage.repositories import list_files
 from tablm.storage.sources import is_file
 
 
-async def locate(source: object, token: object = None, *, cache: bool = True) -> ModelFiles:
+async def locate(
+    source: object, token: object = None, *, cache: bool = True, drafter: bool = False
+) -> ModelFiles:
     client = Client(http.checked_token(token))
     if isinstance(source, CachedModel):
         return CachedFiles(source, client, cache)
     if picked := _picked(items := _as_list(source)):
         if len(picked) == 1:
             return PickedFiles(part_name(next(iter(picked)), 1), picked)
-        return PickedFiles(choose(picked, "", "the picked files", str), _by_path(items) | picked)
+        main = choose(picked, "", "the picked files", str, drafter=drafter)
+        return PickedFiles(main, _by_path(items) | picked)
     texts = [text for item in items if isinstance(item, str) and (text := hub.cleaned(item))]
     if not items or len(texts) < len(items):
         raise UsageError(
@@ -35,7 +38,9 @@ async def locate(source: object, token: object = None, *, cache: bool = True) ->
         )
     if len(texts) > 1:
         urls = {file_name(url): url for url in (http.absolute(hub.resolve(t)) for t in texts)}
-        main = choose(urls, "", "this list", lambda name: http.shown(urls.get(name, name)))
+        main = choose(
+            urls, "", "this list", lambda name: http.shown(urls.get(name, name)), drafter=drafter
+        )
         return ServedFiles(urls.get(main) or _beside(texts[0], main), client, cache, urls)
     if address := hub.parse(texts[0]):
         if texts[0].lower() in hub.SHORT_NAMES and address.file != CONFIG:
@@ -43,7 +48,7 @@ async def locate(source: object, token: object = None, *, cache: bool = True) ->
         if address.file:
             url = address.url(part_name(address.file, 1))
             return ServedFiles((cache and await _cached_folder(url)) or url, client, cache)
-        return await _in_repository(address, client, cache)
+        return await _in_repository(address, client, cache, drafter)
     return await _at_url(http.absolute(texts[0]).partition("#")[0], client, cache)
 
 
@@ -144,21 +149,25 @@ async def _by_short_name(address: hub.Address, client: Client, cache: bool) -> M
     return other
 
 
-def _choose_in(address: hub.Address, paths: list[str]) -> str:
+def _choose_in(address: hub.Address, paths: list[str], drafter: bool = False) -> str:
     def spell(path: str) -> str:
         plain = address.revision == "main" and not address.folder
         return f"{address.repository}:{path}" if plain else address.url(path)
 
-    return choose(paths, address.wanted, address.repository, spell)
+    return choose(paths, address.wanted, address.repository, spell, drafter=drafter)
 
 
-async def _in_repository(address: hub.Address, client: Client, cache: bool) -> ModelFiles:
+async def _in_repository(
+    address: hub.Address, client: Client, cache: bool, drafter: bool
+) -> ModelFiles:
     def main_of(paths: list[str]) -> tuple[str, bool]:
         """And whether its type stands in for the usual one."""
         try:
-            return _choose_in(address, paths), False
+            return _choose_in(address, paths, drafter), False
         except ChoiceError:
-            if address.wanted or not (main := nearest(paths)):
+            if address.wanted or (drafter and any(map(is_drafter, paths))):
+                raise
+            if not (main := nearest(paths)):
                 raise
             return main, USUAL_TYPE not in main.upper()
 

@@ -1,21 +1,25 @@
 """The files of one model: picked, or on a server."""
 
+import contextlib
+import posixpath
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 from urllib.parse import quote, urljoin, urlsplit
 
 from tablm import browser
 from tablm.errors import Error, MissingFileError, SourceError, StorageError
+from tablm.storage import hub
 from tablm.storage.cache import CachedModel
 from tablm.storage.cache_entry import Entry
 from tablm.storage.cache_manifest import CachedFile, digest
 from tablm.storage.cached_source import CachedSource
-from tablm.storage.choosing import CONFIG
+from tablm.storage.choosing import CONFIG, is_drafter
 from tablm.storage.http import Client
 from tablm.storage.remote import UrlSource, file_name, open_url
+from tablm.storage.repositories import list_files
 from tablm.storage.sources import BlobSource, Source
 
 T = TypeVar("T")
@@ -52,6 +56,17 @@ class ModelFiles(ABC):
         """What `read` makes of these files, or of a whole copy if the server's are of no use."""
         return await read()
 
+    def note_no_drafter(self, cause: str) -> None:
+        self.notes.append(f"{self.name} is loaded without its drafter. {cause}")
+
+    def forget(self, name: str) -> None:
+        """An opened file is no part of the model after all."""
+        self.opened.pop(name, None)
+
+    @abstractmethod
+    async def beside(self) -> Collection[str]:
+        """The names that `open` is known to take."""
+
     @abstractmethod
     async def _open(self, name: str) -> Source: ...
 
@@ -87,6 +102,9 @@ class PickedFiles(ModelFiles):
         if name not in self._files:
             raise MissingFileError(f"{name} is not among the picked files. Pick them all at once.")
         return BlobSource(self._files[name], name)
+
+    async def beside(self) -> Collection[str]:
+        return self._files.keys()
 
     def starting_from(self, main: str) -> ModelFiles:
         return PickedFiles(main, self._files)
@@ -128,6 +146,22 @@ class ServedFiles(ModelFiles):
 
     def starting_from(self, main: str) -> ModelFiles:
         return ServedFiles(self._url_of(main), self._client, self._cache, self._known)
+
+    async def beside(self) -> Collection[str]:
+        """Of all servers only the Hub lists files. Where it does not, the cached copy tells."""
+        if self._known is not None:
+            return self._known.keys()
+        if not self._unchecked and (address := hub.parse(self._url)):
+            folder = posixpath.dirname(address.file)
+            with contextlib.suppress(SourceError):
+                client = replace(self._client, hasty=True)
+                paths = await list_files(replace(address, folder=folder), client)
+                return [path.removeprefix(posixpath.join(folder, "")) for path in paths]
+        return self._entry.whole.files.keys() if self._entry and self._entry.whole else ()
+
+    def forget(self, name: str) -> None:
+        super().forget(name)
+        self._versions.pop(name, None)
 
     def _url_of(self, name: str) -> str:
         if name == self.main:
@@ -176,8 +210,11 @@ class ServedFiles(ModelFiles):
 
     async def keep(self) -> None:
         if self._entry:
-            addresses = {name: self._url_of(name) for name in self._versions}
-            await self._entry.start(self.name, self._url, dict(self._versions), addresses)
+            files, addresses = dict(self._versions), {n: self._url_of(n) for n in self._versions}
+            if (old := self._entry.whole) and not any(map(is_drafter, files)):
+                for name in filter(is_drafter, old.addresses):  # a load without it keeps its copy
+                    files[name], addresses[name] = old.files[name], old.addresses[name]
+            await self._entry.start(self.name, self._url, files, addresses)
 
     async def finish(self, *, in_use: bool) -> None:
         if self._entry:

@@ -1,0 +1,1 @@
+"""The trained drafters. Each is an `nn.DraftHead`, and is imported only when a load finds one."""
