@@ -96,6 +96,8 @@ type Sampling = Optional<{
   ignore_eos: boolean;
   regex: string;
   grammar: string;
+  draft: "auto" | "ngram" | "head" | false;
+  draft_tokens: number;
   stream_options: { include_usage?: boolean };
 }>;
 

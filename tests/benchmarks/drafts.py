@@ -26,10 +26,12 @@ parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("source")
 parser.add_argument("jobs", nargs="+", choices=["failing", "scripted", "editing"])
 parser.add_argument("--drafter", default="auto")
+parser.add_argument("--smaller", help="a model that also drafts in `editing`")
 parser.add_argument("--tokens", type=int, default=256)
 parser.add_argument("--runs", type=int, default=3)
 options = parser.parse_args()
 model = await tablm.load(options.source, drafter=options.drafter, cache=False)
+small = options.smaller and await tablm.load(options.smaller, cache=False)
 head, FAVOURITE = model.engine.draft_head, 100
 
 
@@ -127,13 +129,16 @@ async def editing():
         "a story": "Write a story about a raven who keeps a lighthouse.",
     }.items():
 
-        def write(draft, question=question):
+        def write(draft, length=None, question=question):
             settings = {"temperature": 0, "max_tokens": options.tokens, "draft": draft}
-            return lambda: model.chat().send(question, **settings)
+            return lambda: model.chat().send(question, draft_tokens=length, **settings)
 
         plain = await timed(f"{task}, plain", write(None))
         print(f"  {len(plain[1])} tokens: {model.tokenizer.decode(plain[1])!r:.200}")
         await timed(f"{task}, auto", write("auto"), plain)
+        if small:
+            await timed(f"{task}, {small.name} drafts", write(small), plain)
+            await timed(f"{task}, the same with drafts of 3", write(small, 3), plain)
 
 
 CODE = """

@@ -107,6 +107,7 @@ async def distances(label):
 
 
 model = await tablm.load(sys.argv[1], cache=False)
+model.draft = None  # random weights repeat themselves, which n-grams would foretell
 print(model.engine.arena.variants, f"{model.gpu_bytes / 1e9:.1f} GB")
 await show_spread()
 await measure()

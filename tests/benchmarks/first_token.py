@@ -16,6 +16,7 @@ parser.add_argument("--tokens", type=int, nargs="+", default=[256, 512, 1024, 20
 parser.add_argument("--variants", nargs="+", default=["wide", "register", "dot8", "matrix-large"])
 options = parser.parse_args()
 model, choices = await tablm.load(options.url, cache=False), random.Random(0)
+model.draft = None  # random weights repeat themselves, which n-grams would foretell
 print(json.dumps(await tablm.lab.bench(model, prefill=1024, runs=2)))
 
 

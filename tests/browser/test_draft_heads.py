@@ -33,7 +33,7 @@ class Guess:
         return {"logits": logits, "hidden": hidden}
 
 
-async def guesses(model, prompts, count):
+async def guesses(model, prompts, count, among=slice(0, None)):
     """Logits and states, each [prompt, guess, width]. The prompts come in two passes, of which
     the second is as narrow as a decode step.
     """
@@ -57,7 +57,8 @@ async def guesses(model, prompts, count):
             engine.arena.write(recording.inputs[0], hidden)
             engine.queue(recording, spans)
             found.append(await recording.read(len(prompts)))
-            tokens, hidden = found[-1]["logits"].argmax(-1).tolist(), found[-1]["hidden"]
+            tokens = (among.start + found[-1]["logits"][:, among].argmax(-1)).tolist()
+            hidden = found[-1]["hidden"]
     return [np.stack([each[key] for each in found], 1) for key in ("logits", "hidden")]
 
 

@@ -1,18 +1,24 @@
 """Speculative decoding gives the tokens of plain decoding, which are llama.cpp's."""
 
 import asyncio
+import itertools
 import random
 import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import tablm
-from tablm import nn
+from tablm import nn, ops
 from tablm.engine import sampling
-from tablm.generation import draft_lengths, drafters
+from tablm.generation import draft_lengths, stepping
+from tablm.ops import Tensor
+from tablm.ops.sample import Field
 from tablm.text.schemas import guide
 from tests.browser.support import error, golden, pretend, shared_model
 from tests.browser.test_constraints import CONSTRAINTS
+from tests.browser.test_draft_heads import guesses, load
 from tests.oracles import dense
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
@@ -231,7 +237,7 @@ async def test_auto_compiles_beside_the_steps_and_then_drafts(models, monkeypatc
     await pretend(monkeypatch, is_software=True)
     options = few_tokens(1) | {"max_tokens": 40}
     assert counts(await model.generate([1, 2], **options)) == (0, 0)
-    monkeypatch.setattr(drafters, "pays_on", lambda _: True)
+    monkeypatch.setattr("tablm.generation.drafters.pays_on", lambda _: True)
     monkeypatch.setattr(draft_lengths, "WORTH_COMPILING", 0)
     monkeypatch.setattr(draft_lengths.DraftLengths, "_cost", lambda _, kind, plain: kind.rows**0.2)
     await model.generate([1, 2], **options)
@@ -295,3 +301,79 @@ async def test_what_cannot_draft_is_refused(models, monkeypatch):
     monkeypatch.setattr(nn.pages.PageTable, "takes_drafts", nn.State.takes_drafts)
     with pytest.raises(tablm.UnsupportedError, match="cannot be rewound"):
         await model.generate(prompt, draft="ngram")
+
+
+class ScriptedHead(nn.DraftHead):
+    """Runs a real head, and then pushes its guesses towards those of a script, by position."""
+
+    def __init__(self, engine):
+        self.head = head = engine.draft_head
+        self.has_cache, self.width, self.follow = head.has_cache, head.width, head.follow
+        self.pushes = Tensor.zeros(engine.arena, (engine.context + 8, engine.network.vocab_size))
+        self.table, self.guess = None, 0
+
+    def script(self, text):
+        pushes = np.zeros(self.pushes.shape, np.float32)
+        pushes[range(len(text) - 1), text[1:]] = 1000
+        self.pushes.assign(pushes)
+
+    def __call__(self, network, hidden, batch):
+        logits, hidden = self.head(network, hidden, batch)
+        # A head without a cache stays at one position.
+        self.guess = self.guess + 1 if batch.positions is self.table else 0
+        self.table = batch.positions
+        script = self.pushes.row_range(self.guess, self.pushes.rows - self.guess)
+        return ops.embed(replace(self.table, shape=(self.table.width,)), script) + logits, hidden
+
+
+HEADS = pytest.mark.parametrize(
+    ("source", "drafter"), [("qwen35.gguf", "auto"), ("gemma4.gguf", "mtp-gemma4.gguf")]
+)
+
+
+@HEADS
+async def test_a_head_whose_guesses_are_scripted(drafters, source, drafter):
+    model = await load(drafters, source, drafter, cache=False)
+    prompt, options = [*range(20, 40)], HOT | PENALTIES | {"max_tokens": 30}
+    text = prompt + (await model.generate(prompt, draft=None, **options)).tokens
+    model.engine.draft_head = head = ScriptedHead(model.engine)
+    for is_wrong in WRONG.values():
+        head.script(guessed := [token ^ is_wrong(at) for at, token in enumerate(text)])
+        outs = await model.generate([prompt, text[:25]], draft_tokens=3, **HOT, max_tokens=9)
+        plain = await model.generate([prompt, text[:25]], draft=None, **HOT, max_tokens=9)
+        assert [out.tokens for out in outs] == [out.tokens for out in plain]
+        out = await model.generate(prompt, draft_tokens=3, **options)
+        assert prompt + out.tokens == text
+        guessed += [-1] * 3
+        assert counts(out) == tally(text, 20, lambda at, guessed=guessed: guessed[at : at + 3])
+    await check_next_turn(model, text)
+    model.close()
+
+
+@HEADS
+async def test_a_head_in_a_reply_guesses_what_it_does_after_a_fresh_prompt(
+    drafters, source, drafter
+):
+    """`guesses` is checked against llama.cpp and transformers. Here the head's cache and hidden
+    state have come through drafts that were accepted in part.
+    """
+    model, seen = await load(drafters, source, drafter, cache=False), []
+    fields, step = model.engine.sampler.seats.fields, stepping.step
+
+    def noted(engine, recording, spans, options):
+        report = step(engine, recording, spans, options)
+        seen.append(engine.arena.read(fields.row_range(spans[0].sequence, 1)))
+        return report
+
+    prompt, options = [*range(20, 30)], few_tokens(3) | {"temperature": 0, "max_tokens": 24}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stepping, "step", noted)
+        out = await model.generate(prompt, draft="head", draft_tokens=3, **options)
+    assert 0 < out.stats.accepted_tokens < out.stats.drafted_tokens
+    rows, text = [(await each)[0].tolist() for each in seen], prompt + out.tokens
+    for before, after in list(itertools.pairwise(rows))[1:7]:
+        for seat in model.engine.cache.seats:
+            model.engine.cache.fork(seat, seat, 0)
+        logits, _ = await guesses(model, [text[: before[Field.LENGTH]]], 3, among=slice(10, 13))
+        assert after[Field.DRAFT :][:3] == (10 + logits[0, :, 10:13].argmax(-1)).tolist()
+    model.close()

@@ -19,6 +19,7 @@ const MEASURES = [
   ["prefill_tokens_per_second", "Prefill, tokens/s", number],
   ["decode_tokens_per_second", "Decode, tokens/s", number],
   ["sampled_tokens_per_second", "Decode with sampling, tokens/s", number],
+  ["speculative_tokens_per_second", "The same with drafts, tokens/s", number],
 ];
 
 export function mount(root, python) {
@@ -45,7 +46,8 @@ export function mount(root, python) {
         table("Spread", [runs === 1 ? "One run" : `${runs} runs`, "Median", "Least", "Most", "Std. dev."], rows),
         note(
           `${bench.model} on ${bench.adapter}. It takes ${bytes(bench.gpu_bytes)} there, and each token reads ` +
-            `${bytes(bench.bytes_per_token)} of weights and cache. The bandwidth is that of a kernel that only reads.`,
+            `${bytes(bench.bytes_per_token)} of weights and cache. The bandwidth is that of a kernel that only reads. ` +
+            (bench.drafted_tokens ? `Of ${number(bench.drafted_tokens)} drafted tokens, ${number(bench.accepted_tokens)} were accepted.` : "No token was drafted."),
         ),
       );
     },

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tablm.generation.drafters import DraftChoice
 from tablm.ops.sample import Source
 
-# The weight that evidence keeps at each step. N-grams are right in stretches, other drafters evenly.
+# The weight that evidence keeps at each step. N-grams are right in stretches, the others evenly.
 NGRAM_MEMORY, MEMORY = 0.9, 0.97
 HOPE = 0.7  # the acceptance that a drafter is tried with
 FIRST_REST, LONGEST_REST = 4, 256  # plain steps, after which a drafter that failed is tried again
@@ -27,7 +27,9 @@ class Drafting:
     @property
     def chance(self) -> float:
         """That a drafted token is right, if those before it were."""
-        return HOPE if self._is_due else self._hits / (self._trials + 0.3)
+        if self.choice.source == Source.NGRAMS:
+            return self._hits / (self._trials + 0.5)
+        return HOPE if self._is_due else (self._hits + 0.5) / (self._trials + 1)
 
     @property
     def _is_due(self) -> bool:
@@ -54,4 +56,5 @@ class Drafting:
         memory = NGRAM_MEMORY if self.choice.source == Source.NGRAMS else MEMORY
         self._hits = memory * self._hits + hits
         self._trials = memory * self._trials + hits + missed
-        self._next_rest = FIRST_REST if hits else self._next_rest
+        if hits:
+            self._rest = self._next_rest = FIRST_REST

@@ -15,7 +15,8 @@ from tablm.ops.matvec import MATVEC_ROWS
 from tablm.ops.sample import Source
 
 ROWS = 2, 4, 8  # of a sequence in a step. Each is a program
-LEAST_GAIN = 1.08
+LEAST_GAIN = 1.08  # for which it starts to draft. It goes on as long as there is any
+LEAST_CHANCE = 0.12  # below which no draft can give that
 # What a row adds to the time of a plain step, until that is measured.
 ROW_COSTS = {Source.NGRAMS: 0.1, Source.HEAD: 0.18, Source.PYTHON: 0.3}
 TIMED_STEPS = 3  # that a time needs to count
@@ -73,9 +74,9 @@ class DraftLengths:
         if length := max(each.choice.length or 0 for each in drafting):
             return Kind(plain.sequences, 1 + length, source) if length < most_rows else plain
         chances = [each.chance for each in drafting]
-        if max(chances) < LEAST_GAIN - 1 + ROW_COSTS[Source.NGRAMS] / 2:
+        if max(chances) < LEAST_CHANCE:
             return plain
-        gains = {plain: LEAST_GAIN}
+        gains = {plain: 1 if self._last and self._last[0].rows > 1 else LEAST_GAIN}
         for rows in ROWS:
             kind = Kind(plain.sequences, rows, source)
             if rows <= min(most_rows, MATVEC_ROWS // plain.sequences) and kind not in self._refused:

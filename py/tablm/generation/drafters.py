@@ -77,7 +77,7 @@ def choose_drafter(
     elif not engine.cache.takes_drafts:
         obstacle = "this network, as one of its layers keeps a state that cannot be rewound"
     if obstacle and asked:
-        raise UnsupportedError(f"Drafts do not work with {obstacle}. Leave out draft=.")
+        raise UnsupportedError(f"Drafts do not work with {obstacle}. Pass draft=None.")
     if obstacle or not (asked or pays_on(engine.arena.device)):
         return None
     if name == "head" and not engine.draft_head:

@@ -5,6 +5,7 @@ import math
 import random
 import statistics
 import time
+from collections import Counter
 from typing import Any
 
 from tablm.errors import ContextFullError, check_range
@@ -34,16 +35,18 @@ async def bench(
     if max(prefill + 1, decode + 2) > model.context:
         raise ContextFullError(f"Ask for fewer tokens: the context is {model.context:,}.")
     vocabulary, choices = range(model.tokenizer.vocab_size), random.Random(0)
-    first_token = 0
+    first_token, tally = 0, Counter[str]()
 
     def prompt(length: int) -> list[int]:
         nonlocal first_token
         first_token = (first_token + 1) % len(vocabulary)
         return [first_token, *choices.choices(vocabulary, k=length - 1)]
 
-    async def decode_rate(**options: Any) -> float:
-        out = await model.generate(prompt(2), max_tokens=decode, ignore_eos=True, **options)
-        return float(out.stats.decode_tokens_per_second)
+    async def decode_rate(draft: object = None, **options: Any) -> float:
+        options |= {"max_tokens": decode, "ignore_eos": True, "draft": draft}
+        stats = (await model.generate(prompt(2), **options)).stats
+        tally.update(drafted_tokens=stats.drafted_tokens, accepted_tokens=stats.accepted_tokens)
+        return float(stats.decode_tokens_per_second)
 
     async def one_run(number: int) -> dict[str, float]:
         show(f"run {number} of {runs}" if number else "warming up", number, runs + 2)
@@ -56,12 +59,14 @@ async def bench(
             "prefill_tokens_per_second": prefill / seconds,
             "decode_tokens_per_second": await decode_rate(temperature=0),
             "sampled_tokens_per_second": await decode_rate(seed=0),
+            "speculative_tokens_per_second": await decode_rate(model.draft, seed=0),
         }
 
     await one_run(0)  # it may have to compile, while the GPU rests
     device, rested = model.engine.arena.device, time.perf_counter()
     while not device.is_software and time.perf_counter() - rested < WARM_UP_SECONDS:
         await one_run(0)
+    tally.clear()
     results = [await one_run(number) for number in range(1, 1 + runs)]
     samples = {name: [result[name] for result in results] for name in results[0]}
     medians = {name: statistics.median(values) for name, values in samples.items()}
@@ -77,6 +82,7 @@ async def bench(
         "decode": decode,
         "load_seconds": model.load_seconds,
         **medians,
+        **tally,
         "spread": {name: _spread(values) for name, values in samples.items()},
         "bytes_per_token": token_bytes,
         "memory_bytes_per_second": bandwidth,

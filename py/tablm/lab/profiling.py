@@ -98,7 +98,7 @@ async def _time_prompt(model: Model, prompt: list[int]) -> tuple[float, float]:
 async def _time_call(model: Model, prompt: list[int], count: int) -> tuple[float, float]:
     start = time.perf_counter()
     with PythonClock() as clock:
-        await model.generate(prompt, max_tokens=count, ignore_eos=True, seed=0)
+        await model.generate(prompt, max_tokens=count, ignore_eos=True, seed=0, draft=None)
     return time.perf_counter() - start, clock.seconds
 
 

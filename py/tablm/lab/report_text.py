@@ -10,6 +10,7 @@ RATES = {
     "prefill_tokens_per_second": "Prefill, tokens/s",
     "decode_tokens_per_second": "Decode, tokens/s",
     "sampled_tokens_per_second": "Decode with sampling, tokens/s",
+    "speculative_tokens_per_second": "The same with drafts, tokens/s",
 }
 Data = dict[str, Any]
 
@@ -92,7 +93,8 @@ def _bench(bench: Data) -> str:
         f"{bench['prefill']:,} tokens, and a reply of {bench['decode']:,}.\n\n"
         f"{_table(['Measure', 'Median', 'Least', 'Most'], rows)}\n\n"
         f"Decoding reaches {_number(bench['bandwidth_share'], 100)}% of the measured "
-        f"{_number(bench['memory_bytes_per_second'], 1e-9)} GB/s."
+        f"{_number(bench['memory_bytes_per_second'], 1e-9)} GB/s. "
+        f"Of {bench['drafted_tokens']:,} drafted tokens, {bench['accepted_tokens']:,} were accepted."
     )
 
 
