@@ -37,10 +37,14 @@ class Simulation:
     async def reply(self, source, chance, tokens=512, sequences=1):
         """Gives its speed beside plain decoding's, and how often each number of rows was taken."""
         members = [Drafting(DraftChoice(source, asked=False)) for _ in range(sequences)]
+        requests = [
+            SimpleNamespace(drafting=each, draws=each.choice, most_rows=lambda _: 512)
+            for each in members
+        ]
         start, done, in_flight, taken = self.now, 0, deque(), Counter()
         while done < tokens * sequences:
             while len(in_flight) < 4:
-                in_flight.append(kind := self.lengths.choose(members, 512))
+                in_flight.append(kind := self.lengths.choose(requests))
                 for each in members:
                     each.note_step(kind.rows)
             kind = in_flight.popleft()

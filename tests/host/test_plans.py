@@ -99,7 +99,8 @@ def scheduler_that_counts(monkeypatch):
         queue(recording, spans, *more, **options)
 
     def read(**_):
-        return asyncio.ensure_future(asyncio.sleep(0, np.array([[end for *_, end in passes[-1]]])))
+        line = [end for *_, end in passes[-1]] + [0] * 128
+        return asyncio.ensure_future(asyncio.sleep(0, np.array([line])))
 
     monkeypatch.setattr(engine, "queue", noted)
     monkeypatch.setattr(engine.sampler.report, "read", read)

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tablm.arguments import float32s
-from tablm.engine.cache import Seat
+from tablm.engine import Engine
+from tablm.engine.cache import Cache, Seat
 from tablm.engine.report import Logprob
-from tablm.engine.sampling import Draws
+from tablm.engine.sampling import Draws, Sampler
 from tablm.errors import UsageError
 from tablm.generation.acceptance import Drafting
 from tablm.generation.feeding import Feed
@@ -57,6 +58,41 @@ class Decoding:
     @property
     def is_proposing(self) -> bool:
         return bool(self.drafting and self.drafting.proposal)
+
+    @property
+    def lacks_draft(self) -> bool:
+        """One that Python must make."""
+        drafting = self.drafting
+        return bool(drafting and drafting.choice.source == Source.PYTHON and drafting.draft is None)
+
+    def can_step(self, engine: Engine) -> bool:
+        # A processor needs each token's logits here, and low-memory mode each token.
+        waits = self.is_proposing or (self.ahead and (self.processor or engine.stage))
+        return bool(
+            self.run and self.seat and not waits and len(self.tokens) + self.ahead < self.end
+        )
+
+    def most_rows(self, engine: Engine) -> int:
+        """A run's first step is plain: it is awaited, and leaves the state that a head needs."""
+        room = min(engine.most_rows, engine.context - len(self.tokens) + 1) - self.ahead
+        return room if self.has_stepped else 1
+
+    def begin_step(self, sampler: Sampler, rows: int) -> None:
+        self.ahead, self.has_stepped = self.ahead + rows, True
+        if self.drafting:
+            if self.drafting.draft and self.seat:
+                sampler.offer(self.seat.index, self.drafting.draft)
+            self.drafting.note_step(rows)
+
+    def settle(self, cache: Cache, rows: int, verdict: int) -> int:
+        """Take back the rejected rows of its oldest step, and say how many were accepted."""
+        offered, matched = divmod(verdict, 256)
+        self.ahead, accepted = self.ahead - rows, min(matched, rows - 1)
+        if self.drafting:
+            self.drafting.note_verdict(rows, offered, matched)
+        if accepted < rows - 1 and self.seat and self.seat.owner is self:
+            cache.take_back(self.seat, len(self.seat.tokens) + rows, rows - 1 - accepted)
+        return accepted
 
     def halt(self) -> None:
         """Drop its steps in flight. That does no harm: a seat counts only tokens that were read

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tablm.engine import Engine, Recording
 from tablm.errors import GPUError, OutOfMemoryError, UsageError
 from tablm.generation import stepping
-from tablm.generation.acceptance import Drafting
+from tablm.generation.decoding import Decoding
 from tablm.ops.matvec import MATVEC_ROWS
 from tablm.ops.sample import Source
 
@@ -63,19 +63,21 @@ class DraftLengths:
             known.seconds += (usual - known.seconds) / min(known.count, 16)
         self._last = kind, run
 
-    def choose(self, members: Sequence[Drafting | None], most_rows: int) -> Kind:
-        """For the next step of these requests, each of which may have up to `most_rows`."""
+    def choose(self, members: Sequence[Decoding]) -> Kind:
+        """For the next step of these requests."""
         plain = Kind(1 << (len(members) - 1).bit_length())
-        drafting = [each for each in members if each and each.draft != []]
-        if not drafting:
+        drafting = [
+            each.drafting for each in members if each.drafting and each.drafting.draft != []
+        ]
+        length = max((each.choice.length or 0 for each in drafting), default=0)
+        chances = [each.chance for each in drafting] if 2 * plain.sequences <= MATVEC_ROWS else []
+        if not length and max(chances, default=0) < LEAST_CHANCE:
             return plain
         source = max((each.choice.source for each in drafting), key=ROW_COSTS.__getitem__)
-        most_rows = min(most_rows, stepping.most_sequences(self._engine) // plain.sequences)
-        if length := max(each.choice.length or 0 for each in drafting):
+        most_rows = stepping.most_sequences(self._engine) // plain.sequences
+        most_rows = min(most_rows, *(each.most_rows(self._engine) for each in members))
+        if length:
             return Kind(plain.sequences, 1 + length, source) if length < most_rows else plain
-        chances = [each.chance for each in drafting]
-        if max(chances) < LEAST_CHANCE:
-            return plain
         gains = {plain: 1 if self._last and self._last[0].rows > 1 else LEAST_GAIN}
         for rows in ROWS:
             kind = Kind(plain.sequences, rows, source)
@@ -85,15 +87,13 @@ class DraftLengths:
         best = self._at_hand(gains, plain, members)
         return plain if self._seconds(best) and not self._seconds(plain) else best
 
-    async def program(self, kind: Kind, members: Sequence[Drafting | None]) -> Recording:
+    async def program(self, kind: Kind, members: Sequence[Decoding]) -> Recording:
         if kind.rows == 1:
             return await stepping.any_decode_program(self._engine, len(members))
         return await self._engine.program(*self._function(kind, members))
 
-    def _function(
-        self, kind: Kind, members: Sequence[Drafting | None]
-    ) -> tuple[stepping.Decode, int]:
-        guesses = any(each and each.choice.source == Source.HEAD for each in members)
+    def _function(self, kind: Kind, members: Sequence[Decoding]) -> tuple[stepping.Decode, int]:
+        guesses = any(each.draws.source == Source.HEAD for each in members)
         return stepping.Decode(self._engine.sampler, kind.rows, guesses), kind.sequences * kind.rows
 
     def _seconds(self, kind: Kind) -> float | None:
@@ -113,16 +113,16 @@ class DraftLengths:
                 break
         return 1 + row_cost * (kind.rows - 1)
 
-    def _at_hand(
-        self, gains: dict[Kind, float], plain: Kind, members: Sequence[Drafting | None]
-    ) -> Kind:
+    def _at_hand(self, gains: dict[Kind, float], plain: Kind, members: Sequence[Decoding]) -> Kind:
         """The best kind that has a program. A better one gets its own once that would have paid."""
         if (best := max(gains, key=gains.__getitem__)) == plain:
             return plain
         ready = [
             k for k in gains if k == plain or self._engine.recorded(*self._function(k, members))
         ]
-        if ready == [plain] and any(each and each.choice.asked for each in members):
+        if ready == [plain] and any(
+            each.drafting and each.drafting.choice.asked for each in members
+        ):
             return best
         chosen = max(ready, key=gains.__getitem__)
         self._forgone += (self._seconds(chosen) or 0) * (1 - gains[chosen] / gains[best])
@@ -130,7 +130,7 @@ class DraftLengths:
             self.compiling = asyncio.ensure_future(self._compile(best, members))
         return chosen
 
-    async def _compile(self, kind: Kind, members: Sequence[Drafting | None]) -> None:
+    async def _compile(self, kind: Kind, members: Sequence[Decoding]) -> None:
         """Beside the steps. They report a closed model or a lost GPU themselves."""
         self._refused.add(kind)
         try:

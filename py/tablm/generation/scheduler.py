@@ -21,7 +21,7 @@ from tablm.generation.feeding import Feed, next_pass
 from tablm.nn import Span
 from tablm.nn.recurrent import STEPS_BACK
 from tablm.ops.matvec import MATVEC_ROWS
-from tablm.ops.sample import CORRECTED, LOOKED_UP, NO_TOKEN, RANKED, UNDECIDED, Source
+from tablm.ops.sample import CORRECTED, LOOKED_UP, NO_TOKEN, RANKED, UNDECIDED
 
 # A token takes about 4 ms to come back, which on a fast GPU is two steps. Any may be taken back.
 STEPS_IN_FLIGHT = STEPS_BACK
@@ -237,7 +237,7 @@ class Scheduler:
         if not ready or not await self._make_room(spans):
             return False
         try:
-            recording = await self._lengths.program(kind, [each.drafting for each in ready])
+            recording = await self._lengths.program(kind, ready)
         except OutOfMemoryError as refusal:
             self._thin_out(len(spans) // 2, refusal)
             return False
@@ -248,12 +248,8 @@ class Scheduler:
         if kind.rows == 1 and 2 * len(ready) > MATVEC_ROWS:  # too many for drafts to pay
             options &= ~LOOKED_UP
         options |= CORRECTED * any(step.kind.rows > 1 for step in self._in_flight)
-        for each, span in zip(ready, spans, strict=True):
-            each.ahead, each.has_stepped = each.ahead + kind.rows, True
-            if each.drafting:
-                if each.drafting.draft:
-                    engine.sampler.offer(span.sequence, each.drafting.draft)
-                each.drafting.note_step(kind.rows)
+        for each in ready:
+            each.begin_step(engine.sampler, kind.rows)
         report, logits = stepping.step(engine, recording, spans, options), {}
         for at, each in enumerate(ready):
             if each.processor:
@@ -265,84 +261,47 @@ class Scheduler:
     def _next_step(self) -> tuple[list[Decoding], Kind]:
         """Who takes it, and with how many rows. Those whose draft is still to be made sit out."""
         engine = self.engine
-        # A processor needs each token's logits here, and low-memory mode each token.
-        ready = [
-            each
-            for each in self._active
-            if each.run and each.seat and len(each.tokens) + each.ahead < each.end
-            if not (each.ahead and (each.processor or engine.stage)) and not each.is_proposing
-        ][: stepping.most_sequences(engine)]
+        ready = [each for each in self._active if each.can_step(engine)]
+        del ready[stepping.most_sequences(engine) :]
         while True:
-            kind = self._lengths.choose([each.drafting for each in ready], self._most_rows(ready))
-            waiting = [each for each in ready if kind.rows > 1 and _lacks_draft(each.drafting)]
+            kind = self._lengths.choose(ready)
+            waiting = [each for each in ready if each.lacks_draft] if kind.rows > 1 else []
             if not waiting:
                 return ready, kind
             for each in waiting:
                 ready.remove(each)
                 if each.drafting and not each.ahead:
-                    each.drafting.proposal = asyncio.ensure_future(
-                        self._propose(each, kind.rows - 1)
-                    )
+                    proposal = self._propose(each, each.drafting, kind.rows - 1)
+                    each.drafting.proposal = asyncio.ensure_future(proposal)
 
-    def _most_rows(self, ready: Sequence[Decoding]) -> int:
-        """A run's first step is plain: it is awaited, and leaves the state that a head needs."""
-        most, context = self.engine.most_rows, self.engine.context
-        rooms = (
-            min(most, context - len(each.tokens) + 1) - each.ahead if each.has_stepped else 1
-            for each in ready
-        )
-        return min(rooms, default=1)
-
-    async def _propose(self, each: Decoding, count: int) -> None:
+    async def _propose(self, each: Decoding, drafting: Drafting, count: int) -> None:
         """A task of its own, so that a drafter holds up no other request, and may use the model."""
-        assert each.drafting
-        drafting, length = each.drafting, len(each.tokens)
-        try:
-            with self._ending_on_error(each):
-                draft = await drafting.choice.propose(
-                    each.tokens, count, self.engine.network.vocab_size
-                )
-                drafting.draft = draft if length == len(each.tokens) else None
-        finally:
-            drafting.proposal = None
-            self._resume()
+        with self._ending_on_error(each):
+            vocab_size = self.engine.network.vocab_size
+            drafting.draft = await drafting.choice.propose(each.tokens, count, vocab_size)
+        drafting.proposal = None
+        self._resume()
 
     async def _read(self, step: _Step) -> None:
-        lines, rows = await step.report, step.kind.rows
-        drawn, verdicts = lines[0].tolist(), self.engine.sampler.verdicts
+        lines, rows, engine = await step.report, step.kind.rows, self.engine
+        drawn = lines[0].tolist()
         self._lengths.note_read(step.kind, step.members[0][1])
         for at, (each, run) in enumerate(step.members):
             if each.run is not run:
                 continue
             try:
-                each.ahead -= rows
-                accepted = (
-                    self._settle(each, rows, drawn[verdicts + at])
-                    if each.drafting or rows > 1
-                    else 0
-                )
-                if at in step.logits and drawn[at * rows] != NO_TOKEN:
+                first = at * rows
+                last = first + each.settle(engine.cache, rows, drawn[engine.sampler.verdicts + at])
+                if at in step.logits and drawn[first] != NO_TOKEN:
                     await self._draw_again(each, (await step.logits[at])[0])
                     continue
-                for row in range(at * rows, at * rows + accepted + 1):
+                for row in range(first, last + 1):
                     if each.run is run and len(each.tokens) < each.end:
-                        if each.drafting and drawn[row] < UNDECIDED:
-                            each.drafting.accepted += row < at * rows + accepted
+                        if each.drafting and row < last:
+                            each.drafting.accepted += 1
                         self._deliver(each, drawn[row], lines, row)
             except Exception as error:  # one request's processor or schema must not end the others
                 self.end(each, error)
-
-    def _settle(self, each: Decoding, rows: int, verdict: int) -> int:
-        """Take back the rows of its step that were rejected, and say how many were accepted."""
-        offered, matched = divmod(verdict, 256)
-        accepted = min(matched, rows - 1)
-        if each.drafting:
-            each.drafting.note_verdict(rows, offered, matched)
-        if accepted < rows - 1 and each.seat and each.seat.owner is each:
-            self.engine.cache.take_back(
-                each.seat, len(each.seat.tokens) + rows, rows - 1 - accepted
-            )
-        return accepted
 
     async def _draw_again(self, each: Decoding, logits: NDArray[Any]) -> None:
         edited = each.edited(logits)
@@ -388,7 +347,3 @@ class Scheduler:
             yield
         except Exception as error:
             self.end(decoding, error)
-
-
-def _lacks_draft(drafting: Drafting | None) -> bool:
-    return bool(drafting and drafting.choice.source == Source.PYTHON and drafting.draft is None)

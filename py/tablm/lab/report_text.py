@@ -94,7 +94,8 @@ def _bench(bench: Data) -> str:
         f"{_table(['Measure', 'Median', 'Least', 'Most'], rows)}\n\n"
         f"Decoding reaches {_number(bench['bandwidth_share'], 100)}% of the measured "
         f"{_number(bench['memory_bytes_per_second'], 1e-9)} GB/s. "
-        f"Of {bench['drafted_tokens']:,} drafted tokens, {bench['accepted_tokens']:,} were accepted."
+        f"Of {bench['drafted_tokens']:,} drafted tokens, "
+        f"{bench['accepted_tokens']:,} were accepted."
     )
 
 
