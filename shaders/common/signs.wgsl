@@ -11,9 +11,10 @@
 ((((vec4u({{ bits }}) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u)) * 0x00204081u) & vec4u(0x01010101u))
 {%- endmacro %}
 
-{# Defines `negative` from a vec2u of seven signs each. The eighth makes their number even. #}
+{# Defines `negative` from a vec2u of seven signs each. The eighth makes their number even.
+   The product moves signs i and 4 + i to the two nibbles of byte i. #}
 {% macro with_parity(sevens) %}
   let sevens = ({{ sevens }}) & vec2u(127u);
-  let eights = sevens | (countOneBits(sevens) << vec2u(7u));
-  let negative = (((eights.xxyy >> vec4u(0u, 4u, 0u, 4u)) & vec4u(15u)) * 0x00204081u) & vec4u(0x01010101u);
+  let moved = sevens * 0x00204081u + (countOneBits(sevens) << vec2u(28u));
+  let negative = (moved.xxyy >> vec4u(0u, 4u, 0u, 4u)) & vec4u(0x01010101u);
 {% endmacro %}

@@ -4,14 +4,14 @@
 {% macro piece_functions(p, x, w, share, runs) %}
 {% if w.layout.quantized %}
 {% set step = w.layout.run_step if runs == 4 else 1 %}
-fn run_of{{ p }}(piece: u32, i: u32) -> u32 {
-  return piece / {{ step }}u * {{ step * runs }}u + piece % {{ step }}u + {{ step }}u * i;
+fn place_of{{ p }}(piece: u32, i: u32) -> vec2u {
+  return vec2u({{ "piece / 2u * %du + i, piece %% 2u" % runs if runs == 1 or step == 2 else "piece * %du + i / 2u, i %% 2u" % (runs // 2) }});
 }
 
 fn fetch{{ p }}(rows: vec4u, piece: u32) -> array<Run, {{ share * runs }}> {
   return array(
     {% for i in range(runs) %}
-    {% for r in range(share) %}{{ w.name }}(rows[{{ r }}], run_of{{ p }}(piece, {{ i }}u)), {% endfor %}
+    {% for r in range(share) %}{{ w.name }}_paired(rows[{{ r }}], place_of{{ p }}(piece, {{ i }}u)), {% endfor %}
 
     {% endfor %}
   );
@@ -23,18 +23,18 @@ fn products{{ p }}(fetched: array<Run, {{ share * runs }}>, row: u32, piece: u32
   {% set sharing = 2 if x.dtype == "BITS" and runs > 1 and step == 1 and w.layout.scale_weights == 32 else 1 %}
   {% for first in range(0, runs, sharing) %}
   {
-    let run = run_of{{ p }}(piece, {{ first }}u);
+    let place = place_of{{ p }}(piece, {{ first }}u);
     {% for r in range(share) %}
     let run{{ r }} = fetched[{{ share * first + r }}];
     {% endfor %}
   {% if x.dtype == "BITS" %}
     {# A byte over 127 would read as negative, so its top bit is flipped, which takes off 128. #}
     {% set flips = w.layout.zero == 128 %}
-    let terms = bitcast<vec4f>({{ x.name }}(row, run / 2u * 3u + 2u));
-    let x_sum = {{ "terms.y" if sharing == 2 else "select(terms.z, terms.w, run % 2u == 1u)" }};
+    let terms = bitcast<vec4f>({{ x.name }}(row, place.x * 3u + 2u));
+    let x_sum = {{ "terms.y" if sharing == 2 else "select(terms.z, terms.w, place.y == 1u)" }};
     var dots = vec4i();
     {% for i in range(sharing) %}
-    let xs{{ i }} = {{ x.name }}(row, run / 2u * 3u + run % 2u + {{ i }}u);
+    let xs{{ i }} = {{ x.name }}(row, place.x * 3u + place.y + {{ i }}u);
     {% for r in range(share) %}
     {% for word in range(4) %}
     dots[{{ r }}] += dot4I8Packed(xs{{ i }}[{{ word }}], fetched[{{ share * (first + i) + r }}].bytes[{{ word }}]{{ " ^ 0x80808080u" if flips }});
@@ -45,7 +45,7 @@ fn products{{ p }}(fetched: array<Run, {{ share * runs }}>, row: u32, piece: u32
     sums[{{ r }}] += run{{ r }}.scale * terms.x * f32(dots[{{ r }}]){{ " - run%d.offset * x_sum" % r if not flips }};
     {% endfor %}
   {% else %}
-    let xs = mat4x4f({% for quad in range(4) %}{{ x.name }}(row, 4u * run + {{ quad }}u), {% endfor %});
+    let xs = mat4x4f({% for quad in range(4) %}{{ x.name }}(row, 8u * place.x + 4u * place.y + {{ quad }}u), {% endfor %});
     let x_sum = dot(xs[0] + xs[1] + xs[2] + xs[3], vec4f(1.0));
     {% for r in range(share) %}
     sums[{{ r }}] += run{{ r }}.scale * dot_bytes(xs, run{{ r }}.bytes) - run{{ r }}.offset * x_sum;

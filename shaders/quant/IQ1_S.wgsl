@@ -5,7 +5,7 @@
 
 {# Defines `bytes`, which count eighths, from vec2u of the indexes' `high` bits and of `less`. #}
 {% macro look_up(data, high, less) %}
-  let low = {{ data }}[body + run / 8u][run / 2u % 4u] >> (run % 2u * 16u);
+  let low = {{ data }}[body + pair / 4u][pair % 4u] >> (second * 16u);
   let index = (vec2u(low, low >> 8u) & vec2u(255u)) | ((({{ high }}) & vec2u(7u)) << vec2u(8u));
   let entries = vec2u(IQ1_S_grid(index.x), IQ1_S_grid(index.y));
   let eighths = select(vec2u(0x02020202u), vec2u(), ({{ less }}) != vec2u());
@@ -13,8 +13,8 @@
 {% endmacro %}
 
 {% macro decode(data) %}
-  let group = {{ data }}[body + 2u][run / 4u] >> (run / 2u % 2u * 16u);
-{{ look_up(data, "vec2u(group) >> (run % 2u * 6u + vec2u(0u, 3u))", "vec2u(group & 0x8000u)") }}
+  let group = {{ data }}[body + 2u][pair / 2u] >> (pair % 2u * 16u);
+{{ look_up(data, "vec2u(group) >> (second * 6u + vec2u(0u, 3u))", "vec2u(group & 0x8000u)") }}
   let scale = half_value(extra[0]) * (0.125 + 0.25 * f32((group >> 12u) & 7u));
   return Run(bytes, scale, 9.0 * scale);
 {% endmacro %}

@@ -3,10 +3,10 @@
 {% from "common/signs.wgsl" import signed, spread %}
 {% set layout = {"block_weights": 256, "block_bytes": 82, "extra_start": 0, "extra_bytes": 2, "zero": 64, "scale_weights": 16, "grid": "IQ2_S"} %}
 {% macro decode(data) %}
-  let low = {{ data }}[body + run / 8u][run / 2u % 4u] >> (run % 2u * 16u);
-  let signs = {{ data }}[body + 2u + run / 8u][run / 2u % 4u] >> (run % 2u * 16u);
+  let low = {{ data }}[body + pair / 4u][pair % 4u] >> (second * 16u);
+  let signs = {{ data }}[body + 2u + pair / 4u][pair % 4u] >> (second * 16u);
   let last = {{ data }}[body + 4u];
-  let nibbles = (select(last.xz, last.yw, run >= 8u) >> vec2u(run % 8u * 4u)) & vec2u(15u);
+  let nibbles = (select(last.xz, last.yw, pair >= 4u) >> vec2u(run % 8u * 4u)) & vec2u(15u);
   let index = (vec2u(low, low >> 8u) & vec2u(255u)) | ((nibbles.xx << vec2u(8u, 6u)) & vec2u(0x300u));
   let sizes = vec4u(IQ2_S_grid(index.x), IQ2_S_grid(index.y));
   let negative = {{ spread("signs") }};

@@ -5,16 +5,16 @@
 
 {# Defines `index`: the run's four bytes of the 64 that a body opens with. #}
 {% macro indexes(data) %}
-  let two_groups = {{ data }}[body + run / 4u];
-  let group = select(two_groups.xy, two_groups.zw, (run & 2u) != 0u);
-  var index = (vec4u(select(group.x, group.y, run % 2u == 1u)) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u);
+  let two_groups = {{ data }}[body + pair / 2u];
+  let group = select(two_groups.xy, two_groups.zw, pair % 2u == 1u);
+  var index = (vec4u(select(group.x, group.y, second == 1u)) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u);
 {% endmacro %}
 
 {% macro decode(data) %}
 {{ indexes(data) }}
   let sizes = vec4u(IQ3_XXS_grid(index.x), IQ3_XXS_grid(index.y), IQ3_XXS_grid(index.z), IQ3_XXS_grid(index.w));
-  let signs = {{ data }}[body + 4u + run / 8u][run / 2u % 4u];
-{{ with_parity("vec2u(signs) >> (run % 2u * 14u + vec2u(0u, 7u))") }}
+  let signs = {{ data }}[body + 4u + pair / 4u][pair % 4u];
+{{ with_parity("vec2u(signs) >> (second * 14u + vec2u(0u, 7u))") }}
   let scale = half_value(extra[0]) * (0.25 + 0.5 * f32(signs >> 28u));
   return Run({{ signed("sizes", "negative", layout.zero) }}, scale, 64.0 * scale);
 {% endmacro %}

@@ -1,23 +1,20 @@
 // IQ4_NL: laid out as Q4_0, but a nibble picks one of 16 levels, which lie closer together near zero.
-{% set layout = {"block_weights": 32, "block_bytes": 18, "extra_start": 0, "extra_bytes": 2, "zero": 128} %}
+{% set layout = {"block_weights": 32, "block_bytes": 18, "extra_start": 0, "extra_bytes": 2, "zero": 128, "grid": "IQ4_NL"} %}
 {% set levels = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113] %}
 
-{# Defines `bytes`: the level of each of 16 `nibbles`, plus 128, four to a word. A nibble's two low
-   bits give a level from each quarter of the table by sums, and its high bits choose among those. #}
+{# Defines `bytes`: the level of the low nibble in each of the 16 bytes of `nibbles`, plus 128. The
+   grid has the levels of two nibbles at once, which the product brings together in bytes 1 and 3. #}
 {% macro look_up() %}
-  let odd = bit_field(nibbles, 0u, 1u);
-  let two = bit_field(nibbles, 1u, 1u);
-  let three = odd & two;
-  {% for a, b, c, d in levels | batch(4) %}
-  let quarter{{ loop.index0 }} = {{ (a + 128) * 0x01010101 }}u + odd * {{ b - a }}u + two * {{ c - a }}u + three * {{ (d - c - b + a) % 2**32 }}u;
+  let twos = bit_field(nibbles, 0u, 4u) * 0x110u;
+  let bytes = vec4u(0x80808080u) ^ vec4u(
+  {% for i in range(4) %}
+    IQ4_NL_grid((twos[{{ i }}] >> 8u) & 255u) + (IQ4_NL_grid(twos[{{ i }}] >> 24u) << 16u),
   {% endfor %}
-  let four = bit_field(nibbles, 2u, 1u) * 255u;
-  let eight = bit_field(nibbles, 3u, 1u) * 255u;
-  let bytes = (((quarter0 & ~four) | (quarter1 & four)) & ~eight) | (((quarter2 & ~four) | (quarter3 & four)) & eight);
+  );
 {% endmacro %}
 
 {% macro decode(data) %}
-  let nibbles = {{ data }}[body] >> vec4u(4u * run);
+  let nibbles = {{ data }}[body] >> vec4u(4u * second);
 {{ look_up() }}
   let scale = half_value(extra[0]);
   return Run(bytes, scale, 128.0 * scale);

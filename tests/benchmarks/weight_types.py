@@ -17,7 +17,7 @@ from tablm.tasks import together
 from tablm.tuning.measuring import random_tensor, seconds_of_kernels, warm_up
 
 TYPES = [name for name in gpu.weight_types() if gpu.layout(name).grid]
-TYPES += ["IQ4_XS", "MXFP4", "Q1_0", "Q2_0"]
+TYPES += ["MXFP4", "Q1_0", "Q2_0"]
 DISTINCT_ROWS, GATE = 256, 2e-2  # rows recur, so that NumPy can afford the answer
 
 parser = argparse.ArgumentParser(description=__doc__)
