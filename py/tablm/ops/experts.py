@@ -14,7 +14,7 @@ from tablm.gpu.kernel import Binding
 from tablm.gpu.view import ceil_div
 from tablm.ops.launch import THREADS, on_software, one_thread_each
 from tablm.ops.matmul import add_splits
-from tablm.ops.matvec import LARGE, MATVEC_ROWS, choose_matvec, launch_matvec
+from tablm.ops.matvec import MATVEC_ROWS, choose_matvec, launch_matvec
 from tablm.ops.tape import NoGradient, Tape, activation, like, remember
 from tablm.ops.tensor import Tensor
 from tablm.ops.tilings import Product, Tiling
@@ -142,9 +142,6 @@ def _by_token(x: Tensor, w: Tensor, stack: Stack, routes: Routes, *, joins: bool
     """For each token, a mat-vec with the one matrix that its experts make together."""
     seen = Tensor.empty((stack.rows * (1 if joins else routes.slots), x.width), w.dtype)
     plan = choose_matvec(x.row_range(0, 1), seen)
-    is_middling = LARGE // 4 < seen.rows * seen.width < LARGE
-    if is_middling and plan.rounds and plan.lanes > 16 and not joins:
-        plan = replace(plan, lanes=16, teams=4, runs=4, share=1, ahead=0)  # less work a weight
     if w.width % (16 * plan.runs):  # a thread's runs must be of one expert
         plan = replace(plan, runs=min(plan.runs, 2))
     parts = []

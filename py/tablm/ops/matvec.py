@@ -90,7 +90,10 @@ def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
     if x.rows > 1:  # adding up across lanes costs more with each row
         return plan(6 if w.rows >= 8 * w.width else 3, 128, runs=2, share=2, ahead=0)
     if weights >= LARGE or not quantized or not chosen.wide:
-        return plan(3 if w.width > 512 else 1, 128, runs=2, share=4, ahead=1)
+        share = 2 if gpu.layout(w.dtype).grid else 4  # more threads hide the wait for a lookup
+        return plan(3 if w.width > 512 else 1, 128, runs=2, share=share, ahead=1)
+    if rounds and weights > LARGE // 8 and w.width in range(2048, 3073, 256):  # fills 16 lanes
+        return plan(3, 256, runs=4, share=1, ahead=0)
     # A small matrix is read all at once. A larger one needs less work for each weight.
     if weights < LARGE // 4:
         return plan(1, 256, runs=2, share=2, ahead=1)
