@@ -1,6 +1,6 @@
 // y = x · wᵀ for a few rows of x: bound by reading w. A team of threads makes one quad of y, from
 // four rows of w. Each thread takes `share` of those rows, and `lanes` threads read along a row.
-// Several `parts` with one x take their turns along the grid, or if `chained` go to the same team.
+// Several `parts` with one x take their turns along the grid, but if `chained` the last two share a team.
 // Grid y takes x in parts of `x_rows`.
 {{ "enable subgroups;" if subgroup }}
 {% from "common/team.wgsl" import numbering, reduction %}
@@ -99,15 +99,15 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
     return;
   }
 {% endif %}
-{% if chained or parts | length == 1 %}
+{% if parts | length == 1 + chained %}
   let quad = index * {{ teams }}u + thread / {{ team }}u;
 {{ multiply(range(parts | length)) }}
 {% else %}
-{% for part in parts %}
+{% for part in parts if part.groups %}
 {% set first = parts[:loop.index0] | sum(attribute="groups") %}
   if (index - {{ first }}u < {{ part.groups }}u) {
     let quad = (index - {{ first }}u) * {{ teams }}u + thread / {{ team }}u;
-{{ multiply([loop.index0]) }}
+{{ multiply(range(loop.index0, loop.index + (chained and loop.last))) }}
   }
 {% endfor %}
 {% endif %}

@@ -59,6 +59,8 @@ async def test_with_the_merged_kernels_of_a_real_gpu(files, name, monkeypatch):
     step = (await stepping.decode_program(model.engine)).program.dispatches
     if name == "gemma4":  # in floats, Qwen's shared MLP joins the router instead
         assert any(each.parts and "routes" in each.writes for each in step)
+    if name == "qwen35moe":
+        assert any(len(each.parts) == 4 and each.constants.get("chained") for each in step)
     model.close()
 
 

@@ -43,6 +43,13 @@ def test_a_step_routes_beside_the_shared_mlp_and_has_two_products(name, monkeypa
     assert sum("stack" in step.constants for step in steps) == 2 * 5
 
 
+def test_qwens_router_and_shared_gate_and_up_are_one_dispatch(monkeypatch):
+    paper_gpu.install(monkeypatch)
+    steps = planned("qwen3.5-35b-a3b", paper_gpu.PaperDevice(), 1)
+    outputs = [[part.constants.get("n") for part in step.parts] for step in steps]
+    assert outputs.count([256, 1, 512, 512]) == 5
+
+
 @each_model
 @pytest.mark.parametrize("rows", [1, 512])
 def test_every_kernel_keeps_to_the_default_limits(name, rows, monkeypatch):

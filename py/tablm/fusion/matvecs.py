@@ -26,7 +26,7 @@ def join_siblings(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
         for later in steps[index + 1 : index + 16]:
             sibling = whole(later) and _input(later) == _input(first)
             waits_for = [view for view in later.inputs() if view.storage in unready]
-            chained = sibling and len(parts) == 1 and _chains(first, later, waits_for, graph)
+            chained = sibling and _chains(parts[-1], later, waits_for, graph)
             if chained or (sibling and not waits_for):
                 joined = _matvec_of([*parts, later], plan, chained)
                 if graph.can_bind(joined):
@@ -34,7 +34,7 @@ def join_siblings(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
                     steps[index] = joined
                     steps.remove(later)
                     if chained:
-                        first.writes["y"].storage.space = "private"
+                        parts[-2].writes["y"].storage.space = "private"
                         break
             unready.update(view.storage for view in later.outputs())
     return steps
@@ -54,12 +54,13 @@ def _chains(first: Dispatch, later: Dispatch, waits_for: list[View], graph: Grap
 
 def _matvec_of(parts: Sequence[Dispatch], plan: MatVec, chained: bool) -> Dispatch:
     groups = [ceil_div(part.constants["n"], 4 * plan.teams) for part in parts]
+    groups[-1] *= not chained  # it is then done by the workgroups of the part before it
     members = tuple(
         replace(part, constants={**part.constants, "first_quad": 0, "groups": count})
         for part, count in zip(parts, groups, strict=True)
     )
     x, x_rows = parts[0].reads["x"], parts[0].constants["x_rows"]
-    grid = matvec_grid(x, x_rows, groups[0] if chained else sum(groups))
+    grid = matvec_grid(x, x_rows, sum(groups))
     constants = {**parts[0].constants, "chained": chained, "groups_across": grid[0]}
     return Dispatch(plan.path, grid, {}, {}, constants, parts=members, shader=plan)
 

@@ -1,5 +1,6 @@
 """Qwen3.5-35B-A3B and its like: Qwen3.5, with experts, and one more that every token uses."""
 
+from contextlib import nullcontext
 from typing import ClassVar, Self
 
 from tablm import gpu, nn, ops
@@ -9,6 +10,7 @@ from tablm.models import mixtures, qwen35
 from tablm.models.transformer import Settings
 from tablm.nn.experts import Experts, Mixture
 from tablm.ops import Tensor
+from tablm.ops.tape import exactly
 
 
 class ExpertsAndShared(Experts):
@@ -21,8 +23,10 @@ class ExpertsAndShared(Experts):
 
     def __call__(self, x: Tensor) -> Tensor:
         routes, weight = self.route(x), ops.sigmoid(self.ffn_gate_inp_shexp(x))
-        neurons = nn.point("neurons", ops.silu(self.ffn_gate_shexp(x)) * self.ffn_up_shexp(x))
-        shared = self.ffn_down_shexp(neurons) * weight
+        # Reading x unrounded, as the router does, lets one token's products share its dispatch.
+        with exactly() if x.rows == 1 else nullcontext():
+            neurons = ops.silu(self.ffn_gate_shexp(x)) * self.ffn_up_shexp(x)
+        shared = self.ffn_down_shexp(nn.point("neurons", neurons)) * weight
         if routes.are_few:  # a mat-vec that rounds x again saves the dispatch of a shared rounding
             gpu.Trace.current().conversions.clear()
         return nn.point("mlp", self.mix(x, routes) + shared)
