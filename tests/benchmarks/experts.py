@@ -56,6 +56,9 @@ async def measure():
     print(
         f"a step: {profile['dispatches']} dispatches, {profile['gpu_seconds']:.5f} s, {read:.2f} GB"
     )
+    for kernel in profile["kernels"]:
+        each = kernel["seconds"] / kernel["dispatches"] * 1e6
+        print(f"{kernel['dispatches']:4} of {each:5.1f} µs  {kernel['kernel']}")
 
 
 async def show_spread():
@@ -103,6 +106,7 @@ async def distances(label):
     errors = np.linalg.norm([stepped, grouped] - exact, axis=2) / np.linalg.norm(exact, axis=1)
     in_steps, in_a_prompt = np.median(errors, axis=1)
     print(f"{label}: steps are {in_steps:.1e} from exact precision, a prompt {in_a_prompt:.1e}")
+    print(f"  the worst row: {errors.max():.1e}")
     return errors.max()
 
 
