@@ -9,7 +9,7 @@ import tablm
 from tablm import nn
 from tablm.nn import Span
 from tablm.ops.centroids import LEFT_OUT, nearest_logits
-from tests.browser.support import error, golden, normal, pretend, run
+from tests.browser.support import Stored, error, golden, normal, pretend, run
 
 GATE = 1e-4
 
@@ -97,7 +97,6 @@ async def test_guesses(drafters, case, source, drafter):
     await check(model, drafters, case)
 
 
-@pytest.mark.targets("chromium", "dawn")
 @pytest.mark.parametrize(
     ("case", "source", "drafter"),
     [
@@ -119,9 +118,8 @@ async def test_following_only_stores_keys_and_values(drafters):
     assert used == {"enorm", "hnorm", "eh_proj", "attn_norm", "attn_k", "attn_k_norm", "attn_v"}
 
 
+@pytest.mark.targets("core", "firefox")
 async def test_centroids_with_equal_scores_and_a_table_in_slices(monkeypatch):
-    from tests.browser.support import Stored
-
     await pretend(monkeypatch, binding_limit=4096)
     x, table, cluster_of = normal(2, 18), normal(150, 18), np.arange(150) % 6
     scores = np.array([[1, 3, 1, 1, 0, 2], [-1, -5, -2, -4, -3, -3]], np.float32)

@@ -137,12 +137,13 @@ async def test_it_is_quantized_with_its_folder(drafters):
     assert model.engine.draft_head.nextn.eh_proj.weight.dtype == "Q8_0"
 
 
-async def test_it_comes_back_after_a_lost_gpu(drafters):
-    model = await load(drafters, "gemma4.gguf", "assistant/")
+async def test_it_comes_back_after_a_lost_gpu(drafters, monkeypatch):
+    monkeypatch.setattr(gpu.adapter, "_choice", gpu.adapter._Choice())
+    model = await load(drafters, "qwen35-bare.gguf", "mtp-qwen35/")
     device = await gpu.device()
     device.handle.destroy()
     await device.handle.lost
-    await check(model, drafters, "assistant")
+    await check(model, drafters, "qwen35")
 
 
 async def test_refusals(drafters, spoilt):

@@ -220,21 +220,20 @@ class Llama:
 
     @contextlib.contextmanager
     def mtp_block(self) -> Iterator[Callable[..., tuple[Logits, NDArray[np.float32]]]]:
-        """A function that takes more tokens through it, each with the state before it. Of the
-        last, it gives the logits, and the block's output before its norm.
+        """A function that takes the next token through it, with the state before that token. It
+        gives the logits, and the block's output before its norm.
         """
         context = self._new_context(MAX_BATCH, kind=CONTEXT_MTP)
         getattr(self._lib, KEEP_STATES)(context, True, True)
 
-        def run(ids: Sequence[int], states: NDArray[Any]) -> tuple[Logits, NDArray[np.float32]]:
-            n, states = len(ids), np.ascontiguousarray(states, np.float32)
-            tokens, wanted = (ct.c_int32 * n)(*ids), (ct.c_int8 * n)(*[0] * (n - 1), 1)
-            batch = _Batch(n, tokens, states.ctypes.data, logits=wanted)
+        def run(token: int, state: NDArray[Any]) -> tuple[Logits, NDArray[np.float32]]:
+            state = np.ascontiguousarray(state, np.float32)
+            batch = _Batch(1, (ct.c_int32 * 1)(token), state.ctypes.data)
             if code := self._lib.llama_decode(context, batch):
                 raise RuntimeError(f"llama_decode returned {code}")
             logits = np.ctypeslib.as_array(self._lib.llama_get_logits(context), (self.vocab_size,))
-            state = getattr(self._lib, GET_STATE)(context, n - 1)
-            return logits.copy(), np.ctypeslib.as_array(state, states.shape[1:]).copy()
+            output = getattr(self._lib, GET_STATE)(context, 0)
+            return logits.copy(), np.ctypeslib.as_array(output, state.shape).copy()
 
         try:
             yield run

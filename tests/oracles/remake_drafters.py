@@ -32,13 +32,15 @@ def from_llama_cpp(path: Path, ids: list[int]) -> list[Guess]:
     eps = next(field.contents() for key, field in reader.fields.items() if "rms_epsilon" in key)
     guesses = []
     with Llama(path) as llama, llama.mtp_block() as block:
-        states = llama.states(ids[:-1], len(gains))
-        states = np.concatenate([np.zeros_like(states[:1]), states])
+        *states, hidden = np.zeros_like(gains), *llama.states(ids[:-1], len(gains))
+        for token, state in zip(ids[:-1], states, strict=True):
+            block(token, state)
+        token = ids[-1]
         for _ in range(GUESSES):
-            logits, x = block(ids, states)
+            logits, x = block(token, hidden)
             hidden = x / np.sqrt(np.mean(x * x) + eps) * gains
             guesses.append((logits, hidden))
-            ids, states = [int(logits.argmax())], hidden[None]
+            token = int(logits.argmax())
     return guesses
 
 
