@@ -30,7 +30,8 @@ def spoilt(tmp_path_factory):
     folder, assistant = tmp_path_factory.mktemp("spoilt-drafters"), drafters.assistant()
     for name, (key, value) in {
         "width": ("embedding_length_out", 64),
-        "heads": ("attention.key_length_swa", 16),
+        "heads": ("attention.key_length_swa", 48),
+        "rope": ("rope.dimension_count_swa", 64),
         "window": ("attention.sliding_window", 32),
     }.items():
         assistant.changed({f"gemma4-assistant.{key}": value}, {}).write(folder / f"{name}.gguf")
@@ -150,7 +151,8 @@ async def test_refusals(drafters, spoilt):
     for model, drafter, cause in [
         ("gemma4", f"{spoilt}width.gguf", "width is 64, and this model's is 96"),
         ("gemma4", f"{spoilt}vocabulary.gguf", "vocabulary size is 64, and this model's is 640"),
-        ("gemma4", f"{spoilt}heads.gguf", "head size in sliding layers is 16"),
+        ("gemma4", f"{spoilt}heads.gguf", "head size in sliding layers is 48"),
+        ("gemma4", f"{spoilt}rope.gguf", "rope.dimension_count_swa cannot be 64"),
         ("gemma4", f"{spoilt}window.gguf", "window in sliding layers is 32"),
         ("gemma4", f"{spoilt}surplus.gguf", "attn_q.bias, which tablm would not apply"),
         ("gemma4", f"{spoilt}order/", "each token once"),

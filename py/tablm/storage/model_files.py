@@ -63,9 +63,9 @@ class ModelFiles(ABC):
         """An opened file is no part of the model after all."""
         self.opened.pop(name, None)
 
-    @abstractmethod
     async def beside(self) -> Collection[str]:
         """The names that `open` is known to take."""
+        return ()
 
     @abstractmethod
     async def _open(self, name: str) -> Source: ...

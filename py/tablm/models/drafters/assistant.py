@@ -60,6 +60,11 @@ class Assistant(nn.DraftHead):
         first, layers = len(model.blk), gemma4.read_layers(file, lent)
         layers = [replace(layer, index=first + layer.index) for layer in layers]
         self.config = config = gemma4.Config(**read_basics(file), per_layer_width=0, layers=layers)
+        for layer in layers:  # else only the first guess would show it, long after the load
+            if config.heads % layer.kv_heads:
+                raise file.refusal("attention.head_count", config.heads)
+            if (turned := layer.rotation.size) % 8 or turned > layer.head_size:
+                raise file.refusal("rope.dimension_count" + "_swa" * bool(layer.window), turned)
         self.nextn = Projections(config.width, file.count("embedding_length_out"))
         self.blk = [gemma4.Block(config, layer) for layer in layers]
         self.output_norm = nn.RMSNorm(config.width, config.eps)
