@@ -12,6 +12,7 @@ class DraftHead(Module, ABC):
     """A small network that guesses the next tokens from a model's last hidden state."""
 
     has_cache: bool  # whether it keeps keys of its own, as one more layer of the model's cache
+    width: int  # of the hidden state
 
     def follow(self, network: Network, hidden: Tensor, batch: Batch) -> None:
         """Ends each pass that fills the cache. `hidden` is what `network.body` gave for it."""

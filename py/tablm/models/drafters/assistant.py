@@ -65,7 +65,8 @@ class Assistant(nn.DraftHead):
                 raise file.refusal("attention.head_count", config.heads)
             if (turned := layer.rotation.size) % 8 or turned > layer.head_size:
                 raise file.refusal("rope.dimension_count" + "_swa" * bool(layer.window), turned)
-        self.nextn = Projections(config.width, file.count("embedding_length_out"))
+        self.width = file.count("embedding_length_out")
+        self.nextn = Projections(config.width, self.width)
         self.blk = [gemma4.Block(config, layer) for layer in layers]
         self.output_norm = nn.RMSNorm(config.width, config.eps)
         head = nn.Linear(config.width, config.vocab_size)

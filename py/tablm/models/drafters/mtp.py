@@ -48,7 +48,7 @@ class Mtp(nn.DraftHead):
     def __init__(self, model: qwen35.Qwen35, stored: Collection[str]) -> None:
         """`stored` names its tensors, as `in_gguf` and `in_folder` do."""
         config, self.layer = model.config, len(model.blk)
-        self.nextn = Ends(config, stored)
+        self.width, self.nextn = config.width, Ends(config, stored)
         self.block = Block(config, qwen35.Layer(self.layer, False, False, False))
         if isinstance(experts := model.blk[0].mlp, ExpertsAndShared):
             mixture = replace(experts.mixture, merged="ffn_gate_up_exps.weight" in stored)
@@ -57,7 +57,7 @@ class Mtp(nn.DraftHead):
     def follow(self, network: nn.Network, hidden: Tensor, batch: nn.Batch) -> None:
         """Only the keys and values are used, so the rest of the block is pruned."""
         # Under another layer's number, or the keys would be this one's second state here only.
-        last = batch.state(self.layer + 1, nn.Recurrent, (1, hidden.width))
+        last = batch.state(self.layer + 1, nn.Recurrent, (1, hidden.width), hidden.width)
         one_back = Tensor.constant(np.tile([1.0, 0.0], (hidden.width, 1)))
         steps = 1 if batch.is_short else 8
         earlier = delta_net.convolve_after(last.slots, last.routes, hidden, one_back, steps)
