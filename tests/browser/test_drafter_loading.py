@@ -30,7 +30,8 @@ def spoilt(tmp_path_factory):
     folder, assistant = tmp_path_factory.mktemp("spoilt-drafters"), drafters.assistant()
     for name, (key, value) in {
         "width": ("embedding_length_out", 64),
-        "heads": ("attention.key_length_swa", 16),
+        "heads": ("attention.key_length_swa", 48),
+        "rope": ("rope.dimension_count_swa", 64),
         "window": ("attention.sliding_window", 32),
     }.items():
         assistant.changed({f"gemma4-assistant.{key}": value}, {}).write(folder / f"{name}.gguf")
@@ -137,19 +138,21 @@ async def test_it_is_quantized_with_its_folder(drafters):
     assert model.engine.draft_head.nextn.eh_proj.weight.dtype == "Q8_0"
 
 
-async def test_it_comes_back_after_a_lost_gpu(drafters):
-    model = await load(drafters, "gemma4.gguf", "assistant/")
+async def test_it_comes_back_after_a_lost_gpu(drafters, monkeypatch):
+    monkeypatch.setattr(gpu.adapter, "_choice", gpu.adapter._Choice())
+    model = await load(drafters, "qwen35-bare.gguf", "mtp-qwen35/")
     device = await gpu.device()
     device.handle.destroy()
     await device.handle.lost
-    await check(model, drafters, "assistant")
+    await check(model, drafters, "qwen35")
 
 
 async def test_refusals(drafters, spoilt):
     for model, drafter, cause in [
         ("gemma4", f"{spoilt}width.gguf", "width is 64, and this model's is 96"),
         ("gemma4", f"{spoilt}vocabulary.gguf", "vocabulary size is 64, and this model's is 640"),
-        ("gemma4", f"{spoilt}heads.gguf", "head size in sliding layers is 16"),
+        ("gemma4", f"{spoilt}heads.gguf", "head size in sliding layers is 48"),
+        ("gemma4", f"{spoilt}rope.gguf", "rope.dimension_count_swa cannot be 64"),
         ("gemma4", f"{spoilt}window.gguf", "window in sliding layers is 32"),
         ("gemma4", f"{spoilt}surplus.gguf", "attn_q.bias, which tablm would not apply"),
         ("gemma4", f"{spoilt}order/", "each token once"),
