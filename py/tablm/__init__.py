@@ -5,7 +5,9 @@ async for text in model.chat().stream("Tell me about ravens."):
     print(text, end="")
 """
 
+import importlib
 import sys
+from typing import TYPE_CHECKING, Any
 
 from tablm import gpu, javascript, lab, nn, ops, training
 from tablm.errors import (
@@ -64,6 +66,9 @@ from tablm.training import (
     value_and_grad,
 )
 
+if TYPE_CHECKING:
+    from tablm.pictures import Picture
+
 __all__ = [
     "SGD",
     "AdamW",
@@ -88,6 +93,7 @@ __all__ = [
     "NoWebGPUError",
     "Optimizer",
     "OutOfMemoryError",
+    "Picture",
     "Reply",
     "Run",
     "Sampling",
@@ -127,6 +133,16 @@ __all__ = [
     "value_and_grad",
 ]
 __version__ = "0.1.0"
+
+if not TYPE_CHECKING:  # which would take any name for granted
+
+    def __getattr__(name: str) -> Any:
+        """Pictures are imported when they are first used."""
+        if name not in ("Picture", "pictures"):
+            raise AttributeError(f"module 'tablm' has no attribute {name!r}")
+        pictures = importlib.import_module("tablm.pictures")
+        return pictures.Picture if name == "Picture" else pictures
+
 
 if sys.platform == "emscripten":
     for _public in (vars(lab), globals()):

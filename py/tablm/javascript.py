@@ -66,7 +66,7 @@ def _plain(value: Any) -> Any:
 def accept_js_values(namespace: dict[str, Any]) -> None:
     """Let a module's public functions, and the methods of its public classes, take them."""
     for name in namespace["__all__"]:
-        if inspect.isfunction(thing := namespace[name]):
+        if inspect.isfunction(thing := namespace.get(name)):  # unless it is imported late
             namespace[name] = _accepting(thing)
         elif inspect.isclass(thing):
             for owner in {*thing.__mro__, *thing.__subclasses__()}:

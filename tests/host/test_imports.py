@@ -16,7 +16,7 @@ LAYERS = [
     ["arguments", "browser", "tasks"],
     ["packages", "javascript"],
     ["formats", "text", "storage", "gpu"],
-    ["ops"],
+    ["ops", "pictures"],
     ["fusion"],
     ["nn", "autograd", "tuning"],
     ["models"],
