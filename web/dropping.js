@@ -1,20 +1,27 @@
 // Files and folders that are dropped on the page.
 
-/** Calls `take(files)` for a drop that no field or panel takes. `target` is marked meanwhile. */
-export function acceptDrops(target, take) {
+/**
+ * Calls `take(files)` for a drop that no field or panel takes. `target` is marked meanwhile.
+ * With `wanted(file)` it takes only drops of such files, and is asked before the others.
+ */
+export function acceptDrops(target, take, wanted) {
+  const itemsOf = (event) => [...event.dataTransfer.items].filter(({ kind }) => kind === "file");
   const ours = (event) =>
-    event.dataTransfer.types.includes("Files") && event.target.type !== "file" && !event.defaultPrevented;
-  addEventListener("dragover", (event) => {
+    event.dataTransfer.types.includes("Files") &&
+    event.target.type !== "file" &&
+    !event.defaultPrevented &&
+    (!wanted || itemsOf(event).every((item) => wanted(item.getAsFile() ?? item)));
+  const on = (name, listener) => addEventListener(name, listener, { capture: Boolean(wanted) });
+  on("dragover", (event) => {
     target.classList.toggle("dropping", ours(event));
     if (ours(event)) event.preventDefault();
   });
-  addEventListener("dragleave", () => target.classList.remove("dropping"));
-  addEventListener("drop", async (event) => {
+  on("dragleave", () => target.classList.remove("dropping"));
+  on("drop", async (event) => {
     target.classList.remove("dropping");
     if (!ours(event)) return;
     event.preventDefault(); // or the browser leaves the page, to show the file
-    const items = [...event.dataTransfer.items].filter(({ kind }) => kind === "file");
-    take((await Promise.all(items.map(filesOf))).flat());
+    take((await Promise.all(itemsOf(event).map(filesOf))).flat());
   });
 }
 

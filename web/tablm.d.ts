@@ -33,6 +33,8 @@ export interface LoadOptions extends Watched {
   memory_limit?: number | null;
   /** "auto", null, or the source of a trained drafter. */
   drafter?: string | URL | Blob | Blob[] | null;
+  /** "auto", null, or the source of the vision tower. */
+  mmproj?: string | URL | Blob | Blob[] | null;
 }
 
 export interface Model {
@@ -107,9 +109,14 @@ export interface ToolCall {
   function: { name: string; arguments: string };
 }
 
+export type ContentPart =
+  | { type: "text"; text: string }
+  /** A relative URL starts at the importing page. */
+  | { type: "image_url"; image_url: { url: string | URL | Blob; detail?: "auto" | "low" | "high" | "original" } };
+
 export interface Message {
   role: "system" | "developer" | "user" | "assistant" | "tool";
-  content?: string | readonly { type: "text"; text: string }[] | null;
+  content?: string | readonly ContentPart[] | null;
   reasoning_content?: string;
   name?: string;
   tool_calls?: readonly ToolCall[];
@@ -127,6 +134,8 @@ export type ResponseFormat =
 
 export type ChatRequest = Sampling & { messages: readonly Message[] } & Optional<{
   max_completion_tokens: number;
+  /** The most tokens that one picture may take. */
+  image_tokens: number;
   logprobs: boolean;
   top_logprobs: number;
   response_format: ResponseFormat;

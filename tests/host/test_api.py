@@ -191,7 +191,7 @@ def test_a_client_that_leaves_frees_its_seats(api):
         ({**HELLO, "self": 1}, 400, "cannot follow self"),
         ({**HELLO, "messages": [{"role": "user", "content": "raven " * 3000}]}, 400, "context"),
         ({**HELLO, "model": ["other"]}, 404, MODEL),
-        (" " * (MOST_BODY_BYTES + 1), 413, "16 MiB"),
+        (" " * (MOST_BODY_BYTES + 1), 413, "64 MiB"),
     ],
     ids=lambda value: str(value)[-20:].strip(),
 )

@@ -1,6 +1,7 @@
 """The parts of the page's Python that need no browser."""
 
 import base64
+import json
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,10 +15,23 @@ from tablm.app.webgpu_help import steps_for
 
 STORED = (Path(__file__).parents[1] / "stored/conversation-v1.json").read_text("utf-8")
 
+WITH_PICTURES = (Path(__file__).parents[1] / "stored" / "conversation-v2.json").read_text("utf-8")
+DIGEST = json.loads(WITH_PICTURES)["turns"][0]["pictures"][0]["digest"]
+
+
+def test_a_version_2_conversation_opens():
+    conversation = Conversation.from_json(WITH_PICTURES)
+    parts = [{"type": "image", "image": "its Picture"}, {"type": "text", "text": "What is this?"}]
+    assert conversation.messages(1, {DIGEST: "its Picture"}) == [
+        {"role": "user", "content": parts},
+        {"role": "assistant", "content": "A red dot."},
+    ]
+    assert json.loads(conversation.to_json()) == json.loads(WITH_PICTURES)
+
 
 def test_a_version_1_conversation_opens():
     conversation = Conversation.from_json(STORED)
-    assert conversation.messages(1) == [
+    assert conversation.messages(1, {}) == [
         {"role": "system", "content": "Be brief."},
         {"role": "user", "content": "Is 91 prime?"},
         {"role": "assistant", "content": "No: 7 × 13."},
@@ -33,7 +47,9 @@ def test_a_version_1_conversation_opens():
         ("null", tablm.FormatError),
         (STORED.replace('"Is 91 prime?"', "91"), tablm.FormatError),
         (STORED.replace('"on"', '"maybe"'), tablm.FormatError),
-        (STORED.replace('"version": 1', '"version": 2'), tablm.UnsupportedError),
+        (STORED.replace('"version": 1', '"version": 3'), tablm.UnsupportedError),
+        (WITH_PICTURES.replace(DIGEST, "cat"), tablm.FormatError),
+        (WITH_PICTURES.replace('"name"', '"title"'), tablm.FormatError),
     ],
 )
 def test_another_is_refused(text, error):

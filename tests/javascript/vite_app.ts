@@ -22,6 +22,9 @@ export async function onlyChecked(model: Model, tools: OpenAI.ChatCompletionFunc
   const usage: OpenAI.CompletionUsage = answer.usage;
   const vectors: OpenAI.CreateEmbeddingResponse = await model.embeddings.create({ input: ["a"] });
   const scores: number[] = await model.rerank("a", ["b"], { truncate: true, signal: AbortSignal.timeout(1) });
+  const part: OpenAI.ChatCompletionContentPartImage = { type: "image_url", image_url: { url: "a.png" } };
+  messages.push({ role: "user", content: [part, { type: "image_url", image_url: { url: new Blob(), detail: "low" } }] });
+  await (await load("a.gguf", { mmproj: "b.gguf" })).chat.completions.create({ messages, image_tokens: 64 });
   // @ts-expect-error A stream has no choices.
   (await model.chat.completions.create({ messages, stream: true })).choices;
   // @ts-expect-error There is no such option.

@@ -9,6 +9,7 @@ const NUMBERS = {
   repetition_penalty: "Repetition penalty",
   max_tokens: "Max tokens",
   seed: "Seed",
+  image_tokens: "Tokens a picture",
 };
 const BLANK = { max_tokens: "no limit", seed: "random" };
 

@@ -1,13 +1,16 @@
 // A question and its reply.
 import { copyButton, drawList, element, render, say } from "../dom.js";
 import { drawMarkdown } from "../markdown.js";
+import { drawPictures } from "./chat-pictures.js";
 
 const MARKUP = `
+  <ul data-part="pictures" class="pictures" aria-label="Pictures" hidden></ul>
   <div data-part="asked" class="asked">
     <button data-part="edit" type="button" class="quiet small">Edit</button>
     <p data-part="question" class="question"></p>
   </div>
   <form data-part="editor" class="rewrite" hidden>
+    <ul data-part="kept" class="pictures removable" aria-label="Pictures" hidden></ul>
     <textarea data-part="draft" aria-label="Edited question" required></textarea>
     <small>Sending replaces this reply and all that follows it.</small>
     <div class="actions">
@@ -30,11 +33,21 @@ const MARKUP = `
     </div>
   </footer>`;
 
-/** `resend(text)` asks again from this turn, and gives whether a reply began. */
+/** `resend(text, pictures)` asks again from this turn, and gives whether a reply began. */
 export function createTurn(resend) {
   const root = element("article", {});
   const ui = render(root, MARKUP);
   let turn = {};
+  let kept = []; // the pictures of the question that is being edited
+
+  function keepOnly(pictures) {
+    kept = pictures;
+    ui.draft.required = kept.length === 0;
+    drawPictures(ui.kept, kept, (place) => {
+      keepOnly(kept.toSpliced(place, 1));
+      ui.draft.focus();
+    });
+  }
 
   function setEditing(editing) {
     ui.asked.hidden = editing;
@@ -42,9 +55,10 @@ export function createTurn(resend) {
     (editing ? ui.draft : ui.edit).focus();
   }
   ui.actions.prepend(copyButton("Copy", () => turn.answer));
-  ui.again.onclick = () => resend(turn.question);
+  ui.again.onclick = () => resend(turn.question, turn.pictures);
   ui.edit.onclick = () => {
     ui.draft.value = turn.question;
+    keepOnly(turn.pictures);
     setEditing(true);
   };
   ui.cancel.onclick = () => setEditing(false);
@@ -52,14 +66,15 @@ export function createTurn(resend) {
   ui.editor.onsubmit = async (event) => {
     event.preventDefault();
     setEditing(false);
-    if (!(await resend(ui.draft.value))) setEditing(true);
+    if (!(await resend(ui.draft.value, kept))) setEditing(true);
   };
 
   function draw(next) {
-    const { question, model, thinking, answer, ending, figures, writing } = next;
+    const { question, pictures, model, thinking, answer, ending, figures, writing } = next;
     if (answer !== turn.answer) drawMarkdown(ui.answer, answer);
     turn = next;
     root.classList.toggle("writing", writing);
+    drawPictures(ui.pictures, pictures);
     say(ui.question, question);
     say(ui.speaker, model);
     say(ui.thinking, thinking);

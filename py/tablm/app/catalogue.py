@@ -10,6 +10,7 @@ from tablm.storage import hub
 # Rounded, as the Hub lists them. A load, and a check of the fit, go by the file itself.
 DOWNLOAD_MB = {
     "smollm2-135m": 145,
+    "smolvlm-256m": 513,
     "gpt2": 500,
     "llama-3.2-1b": 808,
     "gemma-4-e2b": 3107,

@@ -1,14 +1,18 @@
 """A conversation with the current model. It carries over when the model changes."""
 
 import asyncio
+import functools
 import time
 from dataclasses import asdict
 from typing import Any
 
 import tablm
-from tablm.app.conversation import THINKING, Conversation, Turn
+from tablm.app.chat_pictures import ChatPictures
+from tablm.app.conversation import THINKING, Attachment, Conversation, Turn
+from tablm.app.figures import size
 from tablm.app.panel import Panel
 from tablm.app.session import Session, full_name
+from tablm.browser import JsValue
 
 ENDINGS = {
     "length": "Reached max tokens",
@@ -31,6 +35,8 @@ class ChatPanel(Panel):
         self._chat_key: object = None
         self._writing: Turn | None = None
         self._kept_at = 0.0
+        self._pictures = ChatPictures(functools.partial(self.emit, "wanted"))
+        self._progress: dict[str, Any] | None = None
         session.on_model_change.append(self._leave_model)
 
     def state(self) -> dict[str, Any]:
@@ -40,6 +46,7 @@ class ChatPanel(Panel):
             "sampling": asdict(model.sampling) if model else {},
             "canThink": bool(model and "enable_thinking" in (model.chat_template or "")),
             "turns": [self._drawn_turn(turn) for turn in self._conversation.turns],
+            "progress": self._progress,
         }
 
     def restore(self, stored: str) -> None:
@@ -66,8 +73,26 @@ class ChatPanel(Panel):
         self._conversation, self.error = Conversation([], self._conversation.settings), None
         self._keep()
 
+    async def attach(self, files: list[JsValue]) -> list[dict[str, Any]]:
+        """Those that are pictures, each with its place. The others are named in the error."""
+        opened, refusals = [], []
+        for place, file in enumerate(files):
+            try:
+                opened.append({"place": place, **await self._pictures.attach(file)})
+            except tablm.Error as error:
+                refusals.append(str(error))
+        self.error = " ".join(refusals) or None
+        return opened
+
+    def supply(self, digest: str, file: JsValue | None) -> None:
+        self._pictures.supply(digest, file)
+
     async def send(
-        self, text: str, options: dict[str, Any] | None = None, place: int | None = None
+        self,
+        text: str,
+        options: dict[str, Any] | None = None,
+        place: int | None = None,
+        pictures: list[Attachment] | None = None,
     ) -> dict[str, Any] | None:
         """The reply, or None if none began. It replaces the turns from `place` on."""
         conversation, turn = self._conversation, Turn(text, "", ending=INTERRUPTED)  # until it ends
@@ -77,8 +102,13 @@ class ChatPanel(Panel):
                 raise tablm.UsageError(f"send takes an object of options, not {options!r:.40}.")
             turn.model, before = full_name(model), conversation.turns
             place = len(before) if place is None else place
-            chat = self._resume(model, place)
-            stream = chat.stream(text, **{**conversation.options(), **(options or {})})
+            turn.pictures, options = pictures or [], {**conversation.options(), **(options or {})}
+            for name in options.keys() & {"images", "progress"}:  # the panel's own to give
+                raise tablm.UsageError(f"send has no option {name!r}.")
+            known = await self._pictures_for(model, [*before[:place], turn])
+            chat = self._resume(model, conversation.messages(place, known))
+            images = [known[each["digest"]] for each in turn.pictures]
+            stream = chat.stream(text, images=images, progress=self._show_bytes, **options)
             conversation.turns = [*before[:place], turn]
             if place == len(before):  # old turns stay stored until there is something better
                 self._keep()
@@ -96,12 +126,27 @@ class ChatPanel(Panel):
             return None
         return {key: value for key, value in asdict(stream.completion).items() if key != "_parse"}
 
-    def _resume(self, model: tablm.Model, turn_count: int) -> tablm.Chat:
+    async def _pictures_for(self, model: tablm.Model, turns: list[Turn]) -> dict[str, Any]:
+        needed = [each for turn in turns for each in turn.pictures]
+        if needed and not await model.sees():
+            way = "remove the picture" if needed == turns[-1].pictures else "start a new chat"
+            raise tablm.UsageError(
+                f"{model.name} cannot see pictures. Load a model that can, such as smolvlm-256m or "
+                f"gemma-4-e2b, or {way}. If this one has an mmproj file, open the two together."
+            )
+        return await self._pictures.only(needed)
+
+    def _show_bytes(self, done: int, total: int) -> None:
+        text = f"Loading the model's part for pictures: {size(done)} of {size(total)}"
+        self._progress = {"text": text, "fraction": done / total} if done < total else None
+        self.draw()
+
+    def _resume(self, model: tablm.Model, messages: list[dict[str, Any]]) -> tablm.Chat:
         thinking = THINKING[self._conversation.settings.get("thinking", "")]
         if self._chat is None or self._chat_key != (model.chat_template, thinking):
             self._chat = model.chat(thinking=thinking)
             self._chat_key = model.chat_template, thinking
-        self._chat.messages = [*self._conversation.messages(turn_count)]
+        self._chat.messages = messages
         return self._chat
 
     async def _write(self, turn: Turn, stream: tablm.Reply, context: int) -> None:
@@ -130,7 +175,7 @@ class ChatPanel(Panel):
             if timer:
                 timer.cancel()
             stream.on_thinking = None  # it refers back, and that cycle would keep a dropped model
-            self._writing, reply = None, stream.completion
+            self._writing, self._progress, reply = None, None, stream.completion
             turn.ending = ENDINGS.get(reply.finish_reason)
             turn.figures = _figures(reply.stats, context)
             turn.thinking, turn.answer = reply.thinking, reply.text

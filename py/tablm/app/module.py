@@ -39,7 +39,7 @@ class Module:
 
     async def create(self, number: int, model: int, route: str, request: object) -> object:
         send = functools.partial(self._calls.send, number)
-        return await routes.answer(self._model(model), route, request, send)
+        return await routes.answer(self._model(model), route, request, send, may_fetch=True)
 
     async def encode(self, number: int, model: int, name: str, given: Any, options: Any) -> Any:
         """`embed` or `rerank`."""

@@ -136,6 +136,8 @@ class ReplPanel(Panel):
                 await asyncio.sleep(0)  # a cancel that found nothing awaited is raised here
         if value is not None:
             self.session.namespace["_"] = value
+            if type(value).__module__ == "tablm.pictures.picture":  # which is imported late
+                self._display.display(await value.thumbnail())
             if not self._display.show_if_rich(value):
                 self._print("value", repr_shorten(value, limit=LONGEST_REPR))
 

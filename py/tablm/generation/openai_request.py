@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tablm.arguments import flag, in_order
+from tablm.arguments import check_choice, flag, in_order
 from tablm.errors import UnsupportedError, UsageError, shown
 from tablm.generation.tool_rounds import Message
 
@@ -16,6 +16,7 @@ _PASSED_ON = (
     *("frequency_penalty", "top_k", "min_p", "repetition_penalty", "ignore_eos"),
     *("regex", "grammar", "draft", "draft_tokens"),
 )
+LOW_DETAIL_TOKENS = 256  # about the 512 × 512 pixels of OpenAI's, and the fewest that Gemma 3 takes
 _OWN = (
     *("max_completion_tokens", "n", "logprobs", "top_logprobs", "response_format"),
     *("tools", "tool_choice", "parallel_tool_calls", "stream_options", "continue_final_message"),
@@ -90,7 +91,9 @@ def sampling_options(request: Json, own: tuple[str, ...], only_as: Json) -> Json
 
 
 def options_of(request: Json) -> Json:
-    options = sampling_options(request, _OWN, {"store": False})
+    options = sampling_options(request, (*_OWN, "image_tokens"), {"store": False})
+    if "image_tokens" in request:
+        options["image_tokens"] = request["image_tokens"]
     if "max_completion_tokens" in request:
         options["max_tokens"] = request["max_completion_tokens"]
     if flag("logprobs", request.get("logprobs")):
@@ -107,16 +110,42 @@ def options_of(request: Json) -> Json:
     return options
 
 
-def messages_of(messages: Any) -> list[Message]:
-    """As templates want them: content as one text, and a call's arguments as an object."""
+def _part_of(part: Json, most_tokens: object, may_fetch: bool) -> Json:
+    if part["type"] == "text":
+        if not isinstance(part["text"], str):
+            raise UsageError(f"A part's text must be a str, not {shown(part['text'])}.")
+        return {"type": "text", "text": part["text"]}
+    if part["type"] != "image_url":
+        raise UnsupportedError(f"tablm reads text and image_url, not {part['type']!r:.40}.")
+    from tablm.pictures import Picture, files
+
+    given = (
+        part["image_url"] if isinstance(part["image_url"], Mapping) else {"url": part["image_url"]}
+    )
+    url, detail = given["url"], given.get("detail") or "auto"
+    check_choice("detail", detail, ("auto", "low", "high", "original"))
+    if not may_fetch and not (isinstance(url, str) and files.is_data_url(url)):
+        raise UsageError(
+            "This server fetches nothing for its clients. Send the picture itself, as a URL that "
+            "starts with data:image/jpeg;base64,"
+        )
+    is_lower = isinstance(most_tokens, int) and most_tokens < LOW_DETAIL_TOKENS
+    bound = {"image_tokens": LOW_DETAIL_TOKENS} if detail == "low" and not is_lower else {}
+    return {"type": "image", "image": Picture(url), **bound}
+
+
+def messages_of(messages: Any, image_tokens: object, *, may_fetch: bool) -> list[Message]:
+    """As templates want them: content as one text unless it has pictures, and a call's arguments
+    as an object. Unless it `may_fetch`, a picture must lie in the request itself.
+    """
     history, names = [], {}
     for given in in_order(messages, "a list of messages"):
         message = {**given, "role": "system" if given["role"] == "developer" else given["role"]}
         content = "" if given.get("content") is None else given["content"]
         if not isinstance(content, str):
-            if other := [part["type"] for part in content if part["type"] != "text"]:
-                raise UnsupportedError(f"tablm reads only text, not {other[0]!r:.40}.")
-            content = "".join(part["text"] for part in content)
+            content = [_part_of(part, image_tokens, may_fetch) for part in content]
+            if all(part["type"] == "text" for part in content):
+                content = "".join(part["text"] for part in content)
         calls = [
             dict(call, function=dict(call["function"])) for call in given.get("tool_calls") or ()
         ]

@@ -32,10 +32,13 @@ class Exchange:
         name: str,
         messages: object,
         request: Json,
+        *,
+        may_fetch: bool = True,
     ) -> None:
         request = {key: value for key, value in request.items() if value is not None}
         with in_openai_shape():
-            tools, options, history = tools_of(request), options_of(request), messages_of(messages)
+            tools, options = tools_of(request), options_of(request)
+            history = messages_of(messages, options.get("image_tokens"), may_fetch=may_fetch)
             must_call, tool = tool_choice_of(request.get("tool_choice", "auto"))
             self._streams_usage, switches = streams_usage(request), switches_of(request)
         several = flag("parallel_tool_calls", request.get("parallel_tool_calls", True))

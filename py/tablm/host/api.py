@@ -18,12 +18,13 @@ from tablm.host.server import OWN_HOST, cannot_listen
 from tablm.host.tab import Job, Json, Tab
 
 ROUTES = ("chat/completions", "completions", "embeddings")
-MOST_BODY_BYTES = 16 << 20
+MOST_BODY_BYTES = 64 << 20  # a few photos, in base64, which a client sends again with each turn
 MOST_DEPTH = 200  # of a body's nesting. Far more would overflow the stack of the tab's Python
 
 # By the name of the error in the tab. Any other is the server's fault.
 _STATUSES = {
     **dict.fromkeys(("UsageError", "UnsupportedError", "TemplateError", "ContextFullError"), 400),
+    "FormatError": 400,  # of a picture
     "SessionError": 503,
 }
 _CODES = {"ContextFullError": "context_length_exceeded", "SessionError": "browser_restarting"}

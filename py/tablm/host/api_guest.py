@@ -31,7 +31,8 @@ async def load(source: str, options: dict[str, Any]) -> dict[str, Any]:
 
 
 async def request(number: int, model: int, route: str, body: object) -> None:
-    work = routes.answer(_models[model], route, body, functools.partial(_calls.send, number))
+    send = functools.partial(_calls.send, number)
+    work = routes.answer(_models[model], route, body, send, may_fetch=False)
     _post("outcome", [number, await _calls.run(number, work)])
 
 

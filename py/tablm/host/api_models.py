@@ -15,15 +15,20 @@ from tablm.storage import hub
 
 
 def wanted_models(
-    given: list[str], options: Json, files: Path | None, site: Site, drafter: str = "auto"
+    given: list[str], options: Json, files: Path | None, site: Site, **companions: str
 ) -> list[Wanted]:
-    """Those that are on this machine are added to `site`, and are not copied to its cache."""
+    """Those that are on this machine are added to `site`, and are not copied to its cache.
+
+    `companions` are the options that name a further file: `drafter` and `mmproj`.
+    """
     wanted = []
-    if drafter == "none":
-        options = options | {"drafter": None}
-    elif drafter != "auto":
-        (own,) = wanted_models([drafter], {}, files, site)
-        options = options | {"drafter": own.source, "token": own.options.get("token")}
+    for option, text in companions.items():
+        if text == "none":
+            options = options | {option: None}
+        elif text != "auto":
+            (own,) = wanted_models([text], {}, files, site)
+            token = own.options.get("token") or options.get("token")
+            options = options | {option: own.source, "token": token}
     for text in given:
         inside = files and "://" not in text and files / text.removeprefix("files/")
         if inside and (inside.exists() or text.startswith("files/")):

@@ -75,7 +75,14 @@ def api(options: argparse.Namespace) -> int:
 
     site = make_site(options.files)
     settings = {key: getattr(options, key) for key in ("context", "precision", "quantize", "kv")}
-    wanted = wanted_models(options.models, settings, options.files, site, options.drafter)
+    wanted = wanted_models(
+        options.models,
+        settings,
+        options.files,
+        site,
+        drafter=options.drafter,
+        mmproj=options.mmproj,
+    )
     front = Api(options.models, options.key, options.allow_origin)
     with contextlib.ExitStack() as stack:
         address = stack.enter_context(front.listening(options.port))
@@ -225,6 +232,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--quantize", choices=QUANTIZED_AT_LOAD, help="round a file of floats to this type")
     add("--kv", choices=KV_TYPES, help="the type of the KV cache")
     add("--drafter", default="auto", help="auto, none, or a trained drafter, named as a MODEL is")
+    add("--mmproj", default="auto", help="auto, none, or the file with which a MODEL sees pictures")
 
     for add in (running.add_argument, answering.add_argument):
         add("--profile", type=_folder_to_be, metavar="DIR", help="keep browser storage here")

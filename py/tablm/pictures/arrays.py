@@ -10,7 +10,7 @@ from tablm.pictures.resampling import Pixels
 
 
 def rgba_of(source: Any) -> Pixels:
-    """A new array of [height, width, 4], on white. The fourth byte means nothing."""
+    """A new array of [height, width, 4], on white, and so opaque."""
     if hasattr(source, "getexif"):  # Pillow's numbers may be a palette's, or lie on their side
         source = _upright(source)
     array = np.asarray(source)
@@ -22,7 +22,7 @@ def rgba_of(source: Any) -> Pixels:
         )
     check_pixels("The array", array.shape[1], array.shape[0])
     array = np.atleast_3d(_bytes_of(array))
-    rgba = np.zeros((*array.shape[:2], 4), np.uint8)
+    rgba = np.full((*array.shape[:2], 4), 255, np.uint8)
     if array.shape[2] == 4:
         alpha = array[..., 3:].astype(np.uint16)
         array = (array[..., :3] * alpha + 255 * (255 - alpha) + 127) // 255

@@ -82,5 +82,12 @@
     return context.getImageData(0, 0, bitmap.width, count).data;
   }
 
-  return { header, decode, rows };
+  async function jpegOf(rgba, width, height) {
+    const canvas = new OffscreenCanvas(width, height);
+    const image = new ImageData(new Uint8ClampedArray(rgba.buffer), width, height);
+    canvas.getContext("2d", { willReadFrequently: true }).putImageData(image, 0, 0);
+    return (await canvas.convertToBlob({ type: "image/jpeg", quality: 0.9 })).arrayBuffer();
+  }
+
+  return { header, decode, rows, jpegOf };
 })();

@@ -18,6 +18,8 @@ from tablm.pictures.resampling import FILTERS, Pixels, Size, resampled
 from tablm.storage import http
 from tablm.storage.sources import is_file
 
+THUMBNAIL_SIDE = 640
+
 
 class Picture:
     """From a URL, a path, a File or Blob, bytes, a NumPy array or an image of Pillow's.
@@ -83,6 +85,14 @@ class Picture:
         with contextlib.closing(bitmap):
             rows_of = functools.partial(files.decoder().rows, bitmap)
             return await resampled(rows_of, own, size, resample)
+
+    async def thumbnail(self) -> bytes:
+        """A small JPEG, to show."""
+        await self.open()
+        scale = min(1, THUMBNAIL_SIDE / max(self.width, self.height))
+        size = max(1, round(self.width * scale)), max(1, round(self.height * scale))
+        rgba = arrays.rgba_of(await self.pixels(size, "bilinear")).reshape(-1)
+        return bytes((await files.decoder().jpegOf(browser.to_js(rgba), *size)).to_bytes())
 
 
 async def resize(array: Any, size: Size, resample: str = "bicubic") -> Pixels:

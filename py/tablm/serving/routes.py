@@ -11,7 +11,7 @@ from tablm.serving.completions import TextExchange
 
 
 async def answer(
-    model: Model, route: str, request: object, send: Callable[[Json], object]
+    model: Model, route: str, request: object, send: Callable[[Json], object], *, may_fetch: bool
 ) -> Json | None:
     """The response; or None, if the request is for a stream and `send` has had its chunks."""
     if not isinstance(request, dict):
@@ -26,7 +26,9 @@ async def answer(
     exchange = (
         TextExchange(model, given, request)
         if route == "completions"
-        else Exchange(model._turns, model.tokenizer, model.name, given, request)
+        else Exchange(
+            model._turns, model.tokenizer, model.name, given, request, may_fetch=may_fetch
+        )
     )
     if not stream:
         return await exchange.whole()

@@ -9,6 +9,7 @@ HUB = "https://huggingface.co"
 # The repository and the file of each.
 SHORT_NAMES = {
     "smollm2-135m": ("bartowski/SmolLM2-135M-Instruct-GGUF", "SmolLM2-135M-Instruct-Q8_0.gguf"),
+    "smolvlm-256m": ("HuggingFaceTB/SmolVLM-256M-Instruct", "config.json"),
     "gpt2": ("openai-community/gpt2", "config.json"),
     "llama-3.2-1b": ("bartowski/Llama-3.2-1B-Instruct-GGUF", "Llama-3.2-1B-Instruct-Q4_K_M.gguf"),
     "gemma-4-e2b": ("unsloth/gemma-4-E2B-it-GGUF", "gemma-4-E2B-it-Q4_K_M.gguf"),
