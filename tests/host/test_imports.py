@@ -20,7 +20,7 @@ LAYERS = [
     ["fusion"],
     ["nn", "autograd", "tuning"],
     ["models"],
-    ["engine"],
+    ["engine", "vision"],
     ["generation"],
     ["loading"],
     ["training"],

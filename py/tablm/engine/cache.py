@@ -4,8 +4,10 @@ import bisect
 import contextlib
 import itertools
 import weakref
-from collections.abc import Collection, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from tablm import gpu, nn
 from tablm.errors import OutOfMemoryError
@@ -17,6 +19,43 @@ FIRST_TOKENS = 4096  # that it has room for at the load
 GROWTH = 1.5
 SHARED_BYTES = 1 << 30  # several requests may take this much, or half as much as the weights
 UNKNOWN = -1  # in place of a token, for a row that its token alone does not determine
+
+
+@dataclass(frozen=True, eq=False)
+class Sight(ABC):
+    """A picture in a prompt. See generation/seeing.py."""
+
+    key: Hashable  # its contents, and all else that decides its vectors
+    count: int  # of its rows
+    both_ways: str | None  # the layers in which they see each other: "all" or "sliding"
+    grid: tuple[int, int] | None  # its rows and columns, if its positions follow those
+
+    @abstractmethod
+    async def vectors(self) -> gpu.View: ...
+
+
+class PictureToken(int):
+    """One row of a picture. As a number it is an id of the vocabulary, so that the sampler and
+    the drafters need know nothing of it. But it equals only that row of that picture.
+    """
+
+    sight: Sight
+    index: int
+
+    def __new__(cls, id: int, sight: Sight, index: int) -> Self:
+        token = super().__new__(cls, id)
+        token.sight, token.index = sight, index
+        return token
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, PictureToken):
+            return False
+        return self.index == other.index and self.sight.key == other.sight.key
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = int.__hash__
 
 
 def shared_start(a: Sequence[int], b: Sequence[int]) -> int:
@@ -37,6 +76,18 @@ class Seat:
     stale: bool = False  # the weights have changed since
     turn: int = 0  # at which it was last taken, unless it has been emptied since
     holder: weakref.ref[object] | None = None  # so that a stream which is dropped lets go of it
+    # A picture may take more slots than positions. From each of these slots on, they lag so far.
+    lags: list[tuple[int, int]] = field(default_factory=list)
+
+    @property
+    def lag(self) -> int:
+        return self.lags[-1][1] if self.lags else 0
+
+    def placed(self, span: nn.Span) -> nn.Span:
+        """With its positions, if those are not its slots."""
+        if not self.lags or span.positions is not None:
+            return span
+        return span._replace(positions=range(span.start - self.lag, span.end - self.lag))
 
     @property
     def owner(self) -> object:
@@ -93,6 +144,7 @@ class Cache:
         for state in self.room.states:
             state.fork(source.index, target.index, length)
         target.tokens, target.stale = source.tokens[:length], False
+        target.lags = [each for each in source.lags if each[0] <= length]
 
     def take_back(self, seat: Seat, end: int, count: int) -> None:
         """The `count` drafted rows before `end` were rejected."""

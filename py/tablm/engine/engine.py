@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tablm import fusion, gpu, nn
 from tablm.browser import JsValue
-from tablm.engine.cache import UNKNOWN, Cache
+from tablm.engine.cache import UNKNOWN, Cache, PictureToken
 from tablm.engine.overlay import Overlay
 from tablm.engine.report import Report
 from tablm.engine.sampling import Sampler
@@ -32,6 +32,7 @@ class Origin(Protocol):
 
     async def place(self) -> "Engine": ...
     async def merged(self, engine: "Engine", kind: str) -> JsValue: ...
+    def tower(self) -> Any: ...  # a `TowerSource`: see generation/seeing.py
     def close(self) -> None: ...
 
 
@@ -39,7 +40,7 @@ class Origin(Protocol):
 class Recording:
     """A function as a program. It serves until the overlay or the choice of kernels changes."""
 
-    key: Hashable
+    key: tuple[Function, int, tuple[int, ...], bool]  # what `Engine.program` was given
     program: gpu.Program
     table: Tensor
     inputs: Sequence[Tensor]
@@ -159,26 +160,38 @@ class Engine:
         tokens: Sequence[int],
         *inputs: NDArray[Any],
         options: int = 0,
-    ) -> None:
+    ) -> Recording:
         """Queue one pass, with a token and a row of each input for each row of the spans.
 
         In the cache, a span goes on from what its seat holds. For `options`, see `gpu.Shader`.
+        It gives the recording that ran, which is another if some tokens belong to pictures.
         """
         self._check(recording, spans, tokens, inputs)
         if recording.cached:
             await self.cache.make_room(spans)
         if self.stage:
             await self.stage(tokens)
+        placed = spans
+        if PictureToken in map(type, tokens):
+            from tablm.engine import picture_rows
+
+            function, rows, widths, _ = recording.key
+            own_rows = await picture_rows.gather(self.arena, self.buffer, rows, tokens)
+            recording = await self.program(
+                picture_rows.WithPictures(function, own_rows), rows, *widths
+            )
+            placed = picture_rows.place(self.cache, own_rows, spans, tokens)
         self.set_tokens(tokens, recording.rows)
         for tensor, values in zip(recording.inputs, inputs, strict=True):
             self.arena.write(tensor, np.asarray(values, np.float32))
-        self.queue(recording, spans, options=options)
+        self.queue(recording, placed, options=options)
         row = 0
         for span in spans if recording.cached else ():
             own = tokens[row : row + span.end - span.start]
             plain = not inputs and span.positions is None and not span.bidirectional
             self.cache.seats[span.sequence].tokens += own if plain else [UNKNOWN] * len(own)
             row += len(own)
+        return recording
 
     def set_tokens(self, tokens: Sequence[int], rows: int = 1) -> None:
         self.arena.write(self._tokens(rows), np.array(tokens, np.uint32))
@@ -194,6 +207,8 @@ class Engine:
         before, and tells the seats of the tokens.
         """
         self.arena.check()
+        if recording.cached:
+            spans = [self.cache.seats[span.sequence].placed(span) for span in spans]
         contents = table.fill(spans, recording.rows, cached=recording.cached)
         self.arena.write(recording.table, contents)
         if recording.cached:

@@ -12,11 +12,13 @@ from tablm.formats.gguf import TensorInfo
 # The parts of a multimodal model that text does not go through, and tables that are derived.
 _UNUSED = re.compile(
     r"(vision_tower|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector|mtp)\."
-    r"|vision_embedder\."
+    r"|(vision_embedder|vision_model|connector)\."
     r"|.*\.rotary_emb\.(inv_freq|cos_cached|sin_cached)$|.*\.attn\.(masked_)?bias$"
     r"|embeddings\.(position|token_type)_ids$"
 )
-_PREFIX = re.compile(r"((model\.)?language_model\.(model\.)?|(model|transformer|bert|roberta)\.)?")
+_PREFIX = re.compile(
+    r"((model\.)?(language|text)_model\.(model\.)?|(model|transformer|bert|roberta)\.)?"
+)
 
 
 @dataclass(frozen=True)

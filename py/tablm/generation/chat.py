@@ -11,7 +11,7 @@ from tablm.errors import UsageError, check_range
 from tablm.generation.stream import Completion, FinishReason, Stream, reusable
 from tablm.generation.tool_rounds import Message
 from tablm.generation.tools import Toolbox, ToolCall
-from tablm.generation.turns import Switches, Tools, Turns, message_of
+from tablm.generation.turns import Switches, Tools, Turns, has_any, message_of
 
 
 class Chat:
@@ -41,9 +41,14 @@ class Chat:
         if self._system:
             self.messages.append({"role": "system", "content": self._system})
 
-    def stream(self, text: str | EllipsisType = ..., **options: Any) -> "Reply":
+    def stream(
+        self, text: str | EllipsisType = ..., *, images: Any = None, **options: Any
+    ) -> "Reply":
         """The answer to `text`, in pieces. It takes the options of `Model.generate`. Without a
         text, the last reply goes on from where it stopped.
+
+        `images` is a list of pictures to show before the text, and `image_tokens` the most tokens
+        of each. The first picture brings the tower, and `progress` is that of `Model.load_tower`.
 
         The turn joins `messages` with its first piece and grows there, so a stop keeps what was
         read, and a refusal leaves the conversation as it was.
@@ -57,7 +62,14 @@ class Chat:
         options = reusable(options)
         if not isinstance(self.messages, list):
             self.messages = in_order(self.messages, "a list as chat.messages")
-        question = None if text is ... else {"role": "user", "content": text}
+        question: Message | None = None if text is ... else {"role": "user", "content": text}
+        if has_any(images):
+            from tablm.generation.picture_parts import content_of
+
+            most = options.get("image_tokens")
+            options = options | {"image_tokens": None}  # it is only for this turn's pictures
+            content = content_of("" if text is ... else text, images, most)
+            question = {"role": "user", "content": content}
         return Reply(self.messages, question, begin, self._toolbox, self._max_rounds)
 
     async def send(self, text: str | EllipsisType = ..., **options: Any) -> Completion:

@@ -128,7 +128,7 @@ class Decoding:
 
     def edited(self, logits: Logits) -> Logits:
         given = logits.copy()
-        result = self.processor(list(self.tokens), given) if self.processor else None
+        result = self.processor(list(map(int, self.tokens)), given) if self.processor else None
         if inspect.iscoroutine(result):
             result.close()
             raise UsageError("A processor must be a plain function. This one has to be awaited.")

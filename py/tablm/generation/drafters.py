@@ -39,7 +39,7 @@ class DraftChoice:
 
     async def propose(self, tokens: list[int], count: int, vocab_size: int) -> list[int]:
         assert self.drafter
-        given = self.drafter.propose(list(tokens), count)
+        given = self.drafter.propose(list(map(int, tokens)), count)
         given = await given if inspect.isawaitable(given) else given
         draft = in_order(given, "a list of token ids from the drafter")[:count]
         for token in draft:

@@ -15,6 +15,7 @@ from tablm.arguments import float32s
 from tablm.engine import Engine, Recording
 from tablm.engine.cache import UNKNOWN, Seat
 from tablm.errors import UsageError
+from tablm.generation.feeding import pass_end
 from tablm.generation.inspection import pass_rows
 from tablm.generation.points import Array, Edit, Look, Points, for_user, keys_for
 from tablm.generation.unread import ValuesNeeded, noted
@@ -58,7 +59,7 @@ class EditedSequence:
                     return await self.extend(engine, tokens, keep, last)
                 result = await self._on_values(sweep, name, function, start)
             if result is not None:
-                views[0][...], views[1][...] = 0, _checked(name, result, views[1].shape)
+                views[0][...], views[1][...] = 0, checked_result(name, result, views[1].shape)
             if not (np.isfinite(scale).all() and np.isfinite(shift).all()):
                 raise UsageError(f"The edit of {name} gives NaN or infinity.")
             sweep.changes[name] = 1 - scale, shift
@@ -77,7 +78,7 @@ class EditedSequence:
         return given if result is None else result
 
 
-def _checked(name: str, result: object, shape: tuple[int, ...]) -> Array:
+def checked_result(name: str, result: object, shape: tuple[int, ...]) -> Array:
     values = float32s(result, f"an array or None from the edit of {name}")
     if values.shape != shape:
         raise UsageError(f"The edit of {name} was given {shape}, and gave {values.shape}.")
@@ -102,25 +103,26 @@ class _Sweep:
 
     async def run(self, keep: Sequence[str], first: int) -> dict[str, Array]:
         engine, seat, count = self._engine, self._seat, len(self.tokens)
-        rows = 1 if count - self._start == 1 else pass_rows(engine)
+        rows = 1 if count - self._start == 1 else pass_rows(engine, self.tokens[self._start :])
         keys = keys_for([*keep, *self._names], count)
         tensors = self._tensors(rows, keys)
         program = await engine.program(Look(tuple(keep), keys, tuple(tensors.items())), rows)
         engine.cache.rewind(seat, [UNKNOWN] * self._start)
         engine.cache.commit(seat, self._start)  # for the next sweep
         parts: dict[str, list[Array]] = {name: [] for name in keep}
-        for start in range(self._start, count, rows):
-            end = min(start + rows, count)
-            await self._one_pass(program, tensors, keys, start, end)
+        end = self._start
+        while (start := end) < count:
+            end = pass_end(self.tokens, start + rows)
+            ran = await self._one_pass(program, tensors, keys, start, end)
             if end > first:
-                found = await program.read(end - start, skip=max(0, first - start))
+                found = await ran.read(end - start, skip=max(0, first - start))
                 for name, values in found.items():
                     parts[name].append(values)
         return {name: np.concatenate(own) for name, own in parts.items()}
 
     async def _one_pass(
         self, program: Recording, tensors: Tensors, keys: int, start: int, end: int
-    ) -> None:
+    ) -> Recording:
         engine, written = self._engine, list[tuple[Tensor, Array]]()
         for name, both in self.changes.items():
             for tensor, values in zip(tensors[name], both, strict=True):
@@ -130,10 +132,11 @@ class _Sweep:
         try:
             for tensor, part in written:
                 engine.arena.write(tensor, part)
-            await engine.run(
+            ran = await engine.run(
                 program, [nn.Span(self._seat.index, start, end)], self.tokens[start:end]
             )
             self._seat.tokens[start:] = [UNKNOWN] * (end - start)  # so that nobody builds on them
+            return ran
         finally:
             for tensor, part in written:  # other calls share them, and count on zeros
                 engine.arena.write(tensor, np.zeros_like(part))

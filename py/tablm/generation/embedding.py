@@ -147,7 +147,7 @@ class EmbeddingModel(OpenModel):
         (labels, head), one = classifier, isinstance(texts, str)
         given, weight = [texts] if one else in_order(texts, "a list of texts"), await head.numpy()
         lasts = np.empty((len(given), head.width), np.float32)
-        framed = (encoding.Text(self._rows(text, 1)[0]) for text in given)
+        framed = (encoding.Text(self._fitting(self._ids(text))) for text in given)
         await encoding.encode(self._scheduler, framed, lasts, "last")
         found = [_classification(labels, scores) for scores in lasts @ weight.T]
         return found[0] if one else found

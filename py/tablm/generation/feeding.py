@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tablm.engine.cache import Cache, Seat, shared_start
+from tablm.engine.cache import Cache, PictureToken, Seat, shared_start
 from tablm.nn import Span
 
 WORTH_WAITING = 16  # shared tokens, for which a feed sits out a pass
@@ -26,6 +26,14 @@ class Feed:
         return len(self.seat.tokens) >= len(self.tokens)
 
 
+def pass_end(tokens: Sequence[int], most: int) -> int:
+    """The last place up to `most` that is not inside a picture whose rows all see each other."""
+    if most >= len(tokens):
+        return len(tokens)
+    token = tokens[most]
+    return most - token.index if isinstance(token, PictureToken) and token.sight.both_ways else most
+
+
 def next_pass(cache: Cache, feeds: Sequence[Feed], rows: int) -> tuple[list[Span], list[int]]:
     """Its spans and its tokens. The first feed always gets somewhere."""
     ends: dict[Feed, int] = {}
@@ -37,8 +45,9 @@ def next_pass(cache: Cache, feeds: Sequence[Feed], rows: int) -> tuple[list[Span
         if not feed.leader and not feed.is_done and feed.may_follow:
             _find_leader(feed, [*ends])
         if not feed.leader and not feed.is_done and rows:
-            ends[feed] = min(len(feed.tokens), len(feed.seat.tokens) + rows)
-            rows -= ends[feed] - len(feed.seat.tokens)
+            start = len(feed.seat.tokens)
+            if (end := pass_end(feed.tokens, start + rows)) > start:
+                ends[feed], rows = end, rows - (end - start)
     # A window or a recurrent state can be shared only as it is now, so the leader stops there.
     for feed in feeds:
         if feed.leader in ends:

@@ -1,6 +1,6 @@
 """The passes that look at a network: its logits, its activations, and the logit lens."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from tablm import gpu, nn, ops
 from tablm.engine import Engine, Function
+from tablm.engine.cache import PictureToken
 from tablm.generation import stepping
-from tablm.generation.feeding import Feed
+from tablm.generation.feeding import Feed, pass_end
 from tablm.gpu.trace import ROWS_PER_LAYER
+from tablm.gpu.view import round_up
 from tablm.nn.network import checked_logits
 from tablm.ops import Tensor
 from tablm.ops.matmul import product
@@ -43,9 +45,12 @@ def _lens(network: nn.Network, _: nn.Batch, hidden: Tensor) -> dict[str, Tensor]
     return {"logits": whole.columns(0, network.vocab_size)}
 
 
-def pass_rows(engine: Engine) -> int:
+def pass_rows(engine: Engine, tokens: Sequence[int] = ()) -> int:
+    """A picture among the `tokens` may need all its rows in one pass."""
+    own = (t.sight.count for t in tokens if isinstance(t, PictureToken) and t.sight.both_ways)
     whole = engine.most_rows * engine.network.vocab_size <= FEW_LOGITS
-    return engine.most_rows if whole else min(INSPECT_ROWS, engine.most_rows)
+    rows = round_up(max(own, default=1), INSPECT_ROWS)
+    return engine.most_rows if whole else min(rows, engine.most_rows)
 
 
 def exposed_widths(engine: Engine) -> dict[str, int]:
@@ -56,16 +61,18 @@ async def inspect(
     engine: Engine, function: Function, tokens: list[int], last: int
 ) -> dict[str, NDArray[Any]]:
     """The outputs of `function` for the `last` tokens."""
-    program, first = await engine.program(function, pass_rows(engine)), len(tokens) - last
+    start = first = pass_end(tokens, len(tokens) - last)
+    program = await engine.program(function, pass_rows(engine, tokens[first:]))
     seat = engine.cache.take(tokens[:first])
     await stepping.prefill(engine, [Feed(seat, tokens[:first])])
-    results = {k: np.empty((last, view.width), np.float32) for k, view in program.outputs.items()}
-    for start in range(first, len(tokens), program.rows):
-        part = tokens[start : start + program.rows]
-        await engine.run(program, [nn.Span(seat.index, start, start + len(part))], part)
-        for name, values in (await program.read(len(part))).items():
+    count = len(tokens) - first
+    results = {k: np.empty((count, view.width), np.float32) for k, view in program.outputs.items()}
+    while part := tokens[start : pass_end(tokens, start + program.rows)]:
+        ran = await engine.run(program, [nn.Span(seat.index, start, start + len(part))], part)
+        for name, values in (await ran.read(len(part))).items():
             results[name][start - first :][: len(part)] = values.reshape(len(part), -1)
-    return results
+        start += len(part)
+    return {name: values[count - last :] for name, values in results.items()}
 
 
 async def lens(engine: Engine, hidden: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -17,13 +17,15 @@ from tablm.generation import scoring
 from tablm.generation.chat import Chat
 from tablm.generation.drafters import SmallerModel, choose_drafter
 from tablm.generation.embedding import EmbeddingModel
-from tablm.generation.open_model import Edits, Prompt
+from tablm.generation.open_model import Edits, Prompt, check_tower_progress, refuse_tower_points
 from tablm.generation.openai_shape import Exchange
+from tablm.generation.points import split_edits
 from tablm.generation.saving import save
 from tablm.generation.scoring import Job, Progress, Score
 from tablm.generation.stream import (
     MOST_TOP,
     Completion,
+    LaterPrompt,
     Request,
     Stream,
     TokenSource,
@@ -71,8 +73,9 @@ class Model(EmbeddingModel):
 
     @property
     def gpu_bytes(self) -> int:
-        """Its weights, its cache and its working buffers."""
-        return self.engine.gpu_bytes
+        """Its weights, its cache and its working buffers, and those of a tower that is in use."""
+        tower = self._own_vision and self._own_vision.runner
+        return self.engine.gpu_bytes + (tower.arena.bytes_held if tower else 0)
 
     @property
     def low_memory(self) -> bool:
@@ -86,6 +89,8 @@ class Model(EmbeddingModel):
     def close(self) -> None:
         """Free its GPU memory."""
         self.engine.close()
+        if self._own_vision:
+            self._own_vision.close()
         if self.engine.origin:
             self.engine.origin.close()
 
@@ -157,8 +162,13 @@ class Model(EmbeddingModel):
         return Turns(self._template, self.tokenizer, self._start, tools, switches)
 
     def stream(self, prompt: Prompt, **options: Any) -> Stream:
-        """Like `generate`, with the text in pieces."""
-        return self._start(self._ids(prompt), options, continues=True)
+        """Like `generate`, with the text in pieces. Its `progress` is that of `load_tower`."""
+        return self._continue(prompt, [options])[0]
+
+    def _continue(self, prompt: object, draws: list[dict[str, Any]]) -> list[Stream]:
+        unseen = self._unseen(prompt, draws[0].get("images"), draws[0].get("image_tokens"))
+        ids = [] if unseen else self._ids(prompt)
+        return [self._start(ids, own | {"images": unseen}, continues=True) for own in draws]
 
     @overload
     async def generate(
@@ -180,11 +190,14 @@ class Model(EmbeddingModel):
         Options: max_tokens, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty,
         frequency_penalty, logit_bias, seed, stop (a string or several), ignore_eos, schema, regex,
         grammar, processor, logprobs, edit, draft and draft_tokens.
+
+        `images` is a list of pictures, and `image_tokens` the most tokens of each. They come before
+        a text. Among ids, each takes the place of the model's marker: see docs/pictures.md.
         """
         _check_progress(progress)
         draws = [reusable(options)] if n is None else each_draw(options, n)
-        prompts = map(self._ids, prompt if _is_several(prompt) else [prompt])
-        streams = [self._start(ids, own, continues=True) for ids in prompts for own in draws]
+        prompts = prompt if _is_several(prompt) else [prompt]
+        streams = [stream for each in prompts for stream in self._continue(each, draws)]
         begun, done = asyncio.Semaphore(MOST_BEGUN), 0
 
         async def finish(stream: Stream) -> Completion:
@@ -231,7 +244,7 @@ class Model(EmbeddingModel):
         if isinstance(rest, str):
             rest = tokenizer.encode(rest) if is_first else tokenizer._encode_further(rest)
         job = Job(self._ids(context), self._checked(rest))
-        self._check_length(job.context + job.continuation)
+        self._fitting(job.context + job.continuation)
         return job
 
     @overload
@@ -270,7 +283,8 @@ class Model(EmbeddingModel):
             raise wrong_use(self.engine.network, self.name, "write text")
         if not self._scheduler.must_reload:
             self.engine.arena.check()
-        source = self._source_of((options := dict(options)).pop("edit", None))
+        tower_edits, edits = split_edits((options := dict(options)).pop("edit", None))
+        source, later = self._source_of(edits), self._later_prompt(options, tower_edits)
         draft, length = options.pop("draft", self.draft), options.pop("draft_tokens", None)
         request = Request.parse(self.sampling, **options)
         if isinstance(draft, Model):
@@ -285,7 +299,25 @@ class Model(EmbeddingModel):
         # Under a schema, the text must be the very bytes that the grammar saw.
         continues = bool(guide) or (continues and tokens != [self.tokenizer.bos_id])
         decoder = self.tokenizer.stream_decoder(continues=continues)
-        return Stream(source, tokens, request, decoder, self.tokenizer.stop_ids, guide, choice)
+        return Stream(
+            source, tokens, request, decoder, self.tokenizer.stop_ids, guide, choice, later
+        )
+
+    def _later_prompt(self, options: dict[str, Any], edits: Edits) -> LaterPrompt | None:
+        """It takes the options that are about pictures. By now, `images` is an `Unseen`."""
+        unseen, progress = options.pop("images", None), options.pop("progress", None)
+        if (most := options.pop("image_tokens", None)) is not None:
+            check_range("image_tokens", most, 1, math.inf, whole=True)
+        check_tower_progress(progress)
+        if not unseen:
+            refuse_tower_points(edits)
+            return None
+        vision = self._vision
+
+        async def whole() -> list[int]:
+            return (await vision.tokens(self.engine, unseen, progress, edits=edits))[0]
+
+        return whole
 
     def _source_of(self, edit: object) -> TokenSource:
         if edit is None or not (edits := self._points.edits(edit)):

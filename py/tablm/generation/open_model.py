@@ -2,17 +2,17 @@
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tablm import nn
-from tablm.arguments import float32s, in_order
+from tablm.arguments import check_callback, float32s, in_order
 from tablm.engine import Engine
-from tablm.errors import ContextFullError, UsageError, check_range, shown
+from tablm.errors import ContextFullError, UnsupportedError, UsageError, check_range, shown
 from tablm.generation import inspection, stepping
 from tablm.generation.points import (
     MOST_NUMBERS,
@@ -22,13 +22,17 @@ from tablm.generation.points import (
     ModelConfig,
     Points,
     for_user,
+    is_towers,
     keys_for,
+    split_edits,
 )
 from tablm.generation.scheduler import Scheduler
+from tablm.generation.turns import has_any
 from tablm.text import Tokenizer
 
 if TYPE_CHECKING:
     from tablm.generation.editing import EditedSequence
+    from tablm.generation.seeing import Unseen, Vision
 
 Prompt = str | Sequence[int] | NDArray[np.integer]
 Edits = Mapping[str, Edit]
@@ -38,6 +42,7 @@ class OpenModel:
     def __init__(self, name: str, engine: Engine, tokenizer: Tokenizer) -> None:
         self.name, self.tokenizer, self._scheduler = name, tokenizer, Scheduler(engine)
         self._exposed: dict[str, int] = {}  # the width of each value that can be steered
+        self._own_vision: Vision | None = None
 
     @property
     def engine(self) -> Engine:
@@ -85,21 +90,73 @@ class OpenModel:
                 values[done : (done := done + len(rows))] = rows
             return values.reshape(found.shape)
 
+    @property
+    def _vision(self) -> "Vision":
+        from tablm.generation.seeing import Vision
+
+        if self.engine.arena.closed:
+            self.engine.arena.check()
+        if not (origin := self.engine.origin or self.engine.borrowed_from):
+            raise UnsupportedError(f"{self.name} takes only text.")
+        self._own_vision = self._own_vision or Vision(origin.tower(), self.tokenizer)
+        return self._own_vision
+
+    async def sees(self) -> bool:
+        """Whether it has a vision tower, and so may take `images`. Nothing is downloaded."""
+        has_files = bool(self.engine.origin or self.engine.borrowed_from)
+        return has_files and await self._vision.source.exists()
+
+    async def load_tower(self, progress: Callable[[int, int], object] | None = None) -> None:
+        """Download and place the vision tower now, rather than at the first picture. `progress`
+        is called with the bytes loaded and the bytes in all.
+        """
+        check_tower_progress(progress)
+        await self._vision.load(self.engine, progress)
+
+    def _unseen(self, prompt: object, images: object, most: object) -> "Unseen | None":
+        if not has_any(images):
+            return None
+        from tablm.generation.seeing import in_prompt
+
+        is_text = isinstance(prompt, str)
+        ids = self._ids(prompt) if not is_text or prompt or self.tokenizer.adds_bos else []
+        return in_prompt(ids, is_text, images, most, self.tokenizer)
+
+    async def _seen(
+        self, prompt: object, images: object, most: object, keep: Sequence[str], edits: Edits
+    ) -> tuple[list[int], dict[str, Array]]:
+        """The prompt's tokens, and those of the tower's points that are kept."""
+        if unseen := self._unseen(prompt, images, most):
+            return await self._vision.tokens(self.engine, unseen, None, keep, edits)
+        refuse_tower_points([*keep, *edits])
+        return self._ids(prompt), {}
+
     def labels(self, prompt: Prompt) -> list[str]:
         """The text of each of the prompt's tokens."""
         spell = self.tokenizer.token_bytes
         return [spell(id).decode(errors="backslashreplace") for id in self._ids(prompt)]
 
     async def logits(
-        self, ids: Prompt, *, last: int | None = None, edit: Edits | None = None
+        self,
+        ids: Prompt,
+        *,
+        last: int | None = None,
+        edit: Edits | None = None,
+        images: Any = None,
+        image_tokens: int | None = None,
     ) -> Array:
         """[tokens, vocabulary]: the scores for the token after each. `last` keeps fewer rows.
 
         `edit` has a function for some of `points`, which changes its values or gives others.
+        `images` and `image_tokens` are as for `generate`.
         """
         if edit is not None:
-            return (await self.activations(ids, last=last, keep="logits", edit=edit))["logits"]
-        tokens, rows = self._rows(ids, last)
+            found = await self.activations(
+                ids, last=last, keep="logits", edit=edit, images=images, image_tokens=image_tokens
+            )
+            return found["logits"]
+        tokens, _ = await self._seen(ids, images, image_tokens, (), {})
+        rows = self._rows(tokens, last)
         self._check_logits(rows)
         async with self.alone() as engine:
             return (await inspection.inspect(engine, stepping.logits, tokens, rows))["logits"]
@@ -112,14 +169,29 @@ class OpenModel:
         inside: int | None = None,
         keep: str | Iterable[str] | None = None,
         edit: Edits | None = None,
+        images: Any = None,
+        image_tokens: int | None = None,
     ) -> dict[str, Array]:
         """The values of the `points` in `keep`, such as "layer.*.pattern". By default, those of
         "embed", "layer.0" and so on, "final" and "logits". `last` and `edit` are as for `logits`.
 
         `inside=3` adds to that default what each matrix and norm of that layer gives and takes,
         under its weight's name: "layer.3.attn_q" and "layer.3.attn_q.input", for example.
+
+        With `images`, `keep` and `edit` also take the tower's points, such as "vision.layer.3".
         """
-        tokens, rows = self._rows(ids, last)
+        wanted = (
+            [keep]
+            if isinstance(keep, str)
+            else []
+            if keep is None
+            else in_order(keep, "a list of names")
+        )
+        towers, (tower_edits, edit) = [*filter(is_towers, wanted)], split_edits(edit)
+        tokens, seen = await self._seen(ids, images, image_tokens, towers, tower_edits)
+        rows, wanted = self._rows(tokens, last), [name for name in wanted if not is_towers(name)]
+        if towers and not wanted and not edit and inside is None:
+            return seen
         if keep is None and edit is None:
             return await self._usual_activations(tokens, rows, inside)
         if inside is not None:
@@ -127,7 +199,7 @@ class OpenModel:
                 "inside cannot go with keep or edit. Keep that layer's points instead."
             )
         points = self._points
-        names, edits = points.usual if keep is None else points.matching(keep), points.edits(edit)
+        names, edits = points.usual if keep is None else points.matching(wanted), points.edits(edit)
         points.check_size(names, rows, len(tokens))
         async with self.alone() as engine:
             if edits:
@@ -136,7 +208,7 @@ class OpenModel:
                 look = Look(tuple(names), keys_for(names, len(tokens)))
                 found = await inspection.inspect(engine, look, tokens, rows)
         shaped = {n: found[n].reshape(points.shape(n, rows, -1)) for n in names}
-        return {name: for_user(name, values, len(tokens)) for name, values in shaped.items()}
+        return seen | {name: for_user(name, values, len(tokens)) for name, values in shaped.items()}
 
     async def _usual_activations(
         self, tokens: list[int], rows: int, inside: int | None
@@ -195,22 +267,23 @@ class OpenModel:
             raise UsageError(f"Expected {expected}, not NaN, infinity or numbers beyond float32.")
         return rows
 
-    def _rows(self, prompt: object, last: int | None) -> tuple[list[int], int]:
-        self._check_length(tokens := self._ids(prompt))
+    def _rows(self, tokens: list[int], last: int | None) -> int:
+        self._fitting(tokens)
         if last is not None:
             check_range("last", last, 1, np.inf, whole=True)
-        return tokens, min(int(last or len(tokens)), len(tokens))
+        return min(int(last or len(tokens)), len(tokens))
 
     def _check_logits(self, rows: int) -> None:
         if rows * self.engine.network.vocab_size > MOST_NUMBERS:
             raise UsageError(f"The logits of {rows:,} tokens take over 1 GiB. Ask for `last` few.")
 
-    def _check_length(self, tokens: list[int]) -> None:
+    def _fitting(self, tokens: list[int]) -> list[int]:
         if len(tokens) > self.context:
             raise ContextFullError(
                 f"{len(tokens):,} tokens do not fit in the context of {self.context:,}. "
                 "Give fewer, or load the model with a larger `context`."
             )
+        return tokens
 
     def _ids(self, prompt: object) -> list[int]:
         if isinstance(prompt, str):
@@ -226,3 +299,13 @@ class OpenModel:
             if type(token) is not int or not 0 <= token < vocab_size:
                 check_range("A token id", token, 0, vocab_size - 1, whole=True)
         return list(map(int, tokens))
+
+
+def check_tower_progress(progress: object) -> None:
+    if progress is not None:
+        check_callback("progress", progress, "bytes_loaded", "bytes_in_all")
+
+
+def refuse_tower_points(names: Iterable[str]) -> None:
+    for name in names:
+        raise UsageError(f"{shown(name)} is a point of the vision tower, so it needs images=.")

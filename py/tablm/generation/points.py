@@ -59,7 +59,33 @@ class ModelConfig:
     trained_context: int
 
 
-class Points:
+class PointNames:
+    def __init__(self, names: Iterable[str], advice: str) -> None:
+        self._names, self._advice = tuple(names), advice
+
+    def matching(self, wanted: object) -> list[str]:
+        """In the network's order. A * stands for any one part of a name."""
+        found = set[str]()
+        for each in [wanted] if isinstance(wanted, str) else in_order(wanted, "a list of names"):
+            if not (own := isinstance(each, str) and _matches(self._names, each)):
+                raise UsageError(f"There is no point {shown(each)}. {self._advice}")
+            found.update(own)
+        return [name for name in self._names if name in found]
+
+    def edits(self, given: object) -> dict[str, Edit]:
+        """Each point's function, in the network's order."""
+        if not isinstance(given, Mapping | None):
+            raise UsageError(f"edit must be a dict of names and functions, not {shown(given)}.")
+        functions: dict[str, Edit] = {}
+        for wanted, function in (given or {}).items():
+            check_callback(f"The edit of {shown(wanted)}", function, "values")
+            for name in self.matching([wanted]):
+                if functions.setdefault(name, function) is not function:
+                    raise UsageError(f"edit has two functions for {name}.")
+        return {name: functions[name] for name in self._names if name in functions}
+
+
+class Points(PointNames):
     """On the GPU each has a row for each token. Users get a pattern with its heads first."""
 
     def __init__(self, engine: Engine) -> None:
@@ -69,7 +95,7 @@ class Points:
             trace, _ = engine.trace(Look((), FEWEST_KEYS), 1)
         self.usual = list(trace.named)  # what `activations` gives by default
         self._shapes = {name: view.shape[1:] for name, view in trace.points.items()}
-        self._names = tuple(self._shapes)
+        super().__init__(self._shapes, "`model.points` lists them.")
 
     def described(self) -> dict[str, tuple[int | str, ...]]:
         return {
@@ -98,31 +124,20 @@ class Points:
                 f"Those values take over 1 GiB for {rows:,} tokens. Ask for fewer, or `last` few."
             )
 
-    def matching(self, wanted: object) -> list[str]:
-        """In the network's order. A * stands for any one part of a name."""
-        found = set[str]()
-        for each in [wanted] if isinstance(wanted, str) else in_order(wanted, "a list of names"):
-            if not (own := isinstance(each, str) and _matches(self._names, each)):
-                raise UsageError(f"There is no point {shown(each)}. `model.points` lists them.")
-            found.update(own)
-        return [name for name in self._shapes if name in found]
-
-    def edits(self, given: object) -> dict[str, Edit]:
-        """Each point's function, in the network's order."""
-        if not isinstance(given, Mapping | None):
-            raise UsageError(f"edit must be a dict of names and functions, not {shown(given)}.")
-        functions: dict[str, Edit] = {}
-        for wanted, function in (given or {}).items():
-            check_callback(f"The edit of {shown(wanted)}", function, "values")
-            for name in self.matching([wanted]):
-                if functions.setdefault(name, function) is not function:
-                    raise UsageError(f"edit has two functions for {name}.")
-        return {name: functions[name] for name in self._shapes if name in functions}
-
 
 @functools.lru_cache(maxsize=256)  # a sweep asks again and again
 def _matches(names: tuple[str, ...], wanted: str) -> list[str]:
     return fnmatch.filter([name for name in names if name.count(".") == wanted.count(".")], wanted)
+
+
+def is_towers(name: object) -> bool:
+    return isinstance(name, str) and name.startswith("vision.")
+
+
+def split_edits(edits: Any) -> tuple[dict[str, Edit], Any]:
+    """The tower's, and the language model's."""
+    own = {k: f for k, f in edits.items() if is_towers(k)} if isinstance(edits, Mapping) else {}
+    return own, {k: f for k, f in edits.items() if k not in own} if own else edits
 
 
 def is_pattern(name: str) -> bool:

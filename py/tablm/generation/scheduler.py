@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from tablm.engine import Engine
-from tablm.engine.cache import Seat
+from tablm.engine.cache import PictureToken, Seat
 from tablm.engine.report import logprobs_in
 from tablm.errors import GPUError, OutOfMemoryError
 from tablm.generation import stepping
@@ -188,7 +188,7 @@ class Scheduler:
         program = await engine.program(stepping.fill_cache, engine.most_rows)
         feeds = [each.feed for each in self._active if each.feed and not each.feed.is_done]
         spans, tokens = next_pass(engine.cache, feeds, program.rows)
-        if spans and await self._make_room(spans):
+        if spans and await self._encode(spans, tokens) and await self._make_room(spans):
             await engine.run(program, spans, tokens)
             # One pass runs and one waits: the GPU stays busy, and a cancel comes through soon.
             self._last_pass, earlier = engine.arena.finish(), self._last_pass
@@ -201,6 +201,19 @@ class Scheduler:
                 with self._ending_on_error(each):
                     await self._configure(each)
         return bool(spans)
+
+    async def _encode(self, spans: Sequence[Span], tokens: list[int]) -> bool:
+        """The pass's pictures, if it has any. One that fails ends only its own request."""
+        for span in spans if PictureToken in map(type, tokens) else ():
+            own, tokens = tokens[: span.end - span.start], tokens[span.end - span.start :]
+            try:
+                for sight in {token.sight for token in own if isinstance(token, PictureToken)}:
+                    await sight.vectors()
+            except Exception as error:
+                if isinstance(owner := self.engine.cache.seats[span.sequence].owner, Decoding):
+                    self.end(owner, error)
+                return False
+        return True
 
     async def _configure(self, each: Decoding) -> None:
         if each.seat:

@@ -38,7 +38,7 @@ def _forward(network: nn.Network, batch: nn.Batch) -> tuple[Tensor, Tensor | Non
     """The logits and, if a draft head follows the network, the hidden state."""
     if not batch.draft_head:
         return logits(network, batch)["logits"], None
-    hidden = network.body(network.embed(batch.tokens), batch)
+    hidden = network.body(batch.with_pictures(network.embed(batch.tokens)), batch)
     batch.draft_head.follow(network, hidden, batch)
     return network.logits_of(hidden).columns(0, network.vocab_size), hidden
 
@@ -151,4 +151,5 @@ async def draw_again(
     drawing = await engine.program(Draw(engine.sampler), 1, len(own), len(own), cached=False)
     for tensor, values in zip(drawing.inputs, (own, edited), strict=True):
         engine.arena.write(tensor, values)
-    return await step(engine, drawing, [nn.Span(seat, at, at + 1)], options)
+    span = engine.cache.seats[seat].placed(nn.Span(seat, at, at + 1))
+    return await step(engine, drawing, [span], options)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Protocol, Self
 
@@ -24,6 +24,7 @@ from tablm.text.schemas.targets import CONSTRAINTS
 from tablm.text.stops import StopStrings
 
 FinishReason = Literal["stop", "length", "context", "cancelled", "tool_calls"]
+LaterPrompt = Callable[[], Awaitable[list[int]]]  # of one that waits for pictures
 
 MOST_TOP = 1000  # likeliest tokens, that may be asked for at each place
 MOST_DRAWS = 4096
@@ -111,7 +112,16 @@ class Request:
         if unknown := sorted(sampling.keys() - known):
             others = "logit_bias", "seed", "stop", "ignore_eos", "processor", "logprobs", "edit"
             options = ", ".join(
-                ["max_tokens", *known, *others, *CONSTRAINTS, "draft", "draft_tokens"]
+                [
+                    "max_tokens",
+                    *known,
+                    *others,
+                    *CONSTRAINTS,
+                    "draft",
+                    "draft_tokens",
+                    "images",
+                    "image_tokens",
+                ]
             )
             raise UsageError(f"There is no option {unknown[0]!r}. The options are {options}.")
         if max_tokens is not None:
@@ -180,23 +190,16 @@ class Stream:
         stop_ids: frozenset[int],
         guide: Guide | None = None,
         draft: DraftChoice | None = None,
+        later: LaterPrompt | None = None,
     ) -> None:
-        context = scheduler.engine.context
-        room = context - len(prompt)
-        if room < 1:
-            raise ContextFullError(
-                f"The prompt has {len(prompt):,} tokens, which leaves no room for a reply in the "
-                f"context of {context:,}. Shorten it, start a new chat, or load the model "
-                "with a larger `context`."
-            )
-        self._limit = room if request.max_tokens is None else min(room, request.max_tokens)
-        self._scheduler, end = scheduler, len(prompt) + self._limit
+        """What `later` gives at the first wait takes the place of `prompt`."""
         source, drafting = (draft.source, Drafting(draft)) if draft else (Source.PYTHON, None)
         draws = Draws(request.sampling, request.seed, request.logit_bias, guide, source)
-        self._decoding = Decoding(
-            [*prompt], end, draws, len(prompt) - 1, request.processor, request.logprobs, drafting
-        )
-        self._request, self._decoder, self._prompt_length = request, decoder, len(prompt)
+        self._decoding = Decoding([], 0, draws, 0, request.processor, request.logprobs, drafting)
+        self._scheduler, self._request, self._decoder = scheduler, request, decoder
+        self._later, self._unsettled = later, 1
+        self._preparing: asyncio.Future[list[int]] | None = None
+        self._use_prompt(prompt)
         self._stop_ids = frozenset() if request.ignore_eos else stop_ids
         self.reader = ReplyReader(request.stop)
         self._tokens: list[int] = []
@@ -204,6 +207,23 @@ class Stream:
         self.finish_reason: FinishReason | None = None
         self._reading = False
         self.listener: Callable[[str], object] | None = None  # gets each token's text, at once
+
+    def _use_prompt(self, prompt: Sequence[int]) -> None:
+        context, most, decoding = (
+            self._scheduler.engine.context,
+            self._request.max_tokens,
+            self._decoding,
+        )
+        room = context - len(prompt)
+        if room < 1:
+            raise ContextFullError(
+                f"The prompt has {len(prompt):,} tokens, which leaves no room for a reply in the "
+                f"context of {context:,}. Shorten it, start a new chat, or load the model "
+                "with a larger `context`."
+            )
+        self._limit, self._prompt_length = room if most is None else min(room, most), len(prompt)
+        decoding.tokens, decoding.prompt_length = [*prompt], len(prompt)
+        decoding.end, decoding.settled = len(prompt) + self._limit, len(prompt) - self._unsettled
 
     @property
     def logprobs(self) -> list[Logprob]:
@@ -218,7 +238,8 @@ class Stream:
 
     def expect_rewrite(self, count: int) -> None:
         """Say that the next prompt may differ from this one's last `count` tokens on."""
-        self._decoding.settled = self._prompt_length - max(1, count)
+        self._unsettled = max(1, count)
+        self._decoding.settled = self._prompt_length - self._unsettled
 
     def continue_text(self) -> None:
         """Say that the prompt ends with the start of the reply."""
@@ -227,6 +248,8 @@ class Stream:
 
     def cancel(self) -> None:
         """End the stream where it is. Another task may call this."""
+        if self._preparing:
+            self._preparing.cancel()
         self._scheduler.end(self._decoding)
         self.finish_reason = self.finish_reason or "cancelled"
 
@@ -263,7 +286,7 @@ class Stream:
         With `to_the_end`, tokens that are still to come are taken without waking this task, which
         for a large batch would cost more time than the GPU needs.
         """
-        token = await self._next_token(self._take if to_the_end else None) if self._limit else None
+        token = await self._next_token(self._take if to_the_end else None)
         return "" if self.finish_reason else self._take(token)  # it may have ended during the wait
 
     def _take(self, token: int | None) -> str:
@@ -292,15 +315,29 @@ class Stream:
         self._reading, self._decoding.sink = True, sink
         self._times = self._times or [time.perf_counter()]
         try:
-            return await self._scheduler.next(self._decoding)
+            if self._later and not self.finish_reason:
+                await self._prepare(self._later)
+            return await self._scheduler.next(self._decoding) if self._limit else None
         except asyncio.CancelledError:
             self.cancel()
             raise
         finally:
             self._reading, self._decoding.sink = False, None
 
+    async def _prepare(self, later: LaterPrompt) -> None:
+        """A task of its own, so that a cancel ends the tower's download."""
+        self._preparing = task = asyncio.ensure_future(later())
+        await asyncio.wait([task])
+        self._preparing = None
+        if not task.cancelled():
+            self._use_prompt(task.result())
+            self._later = None
+
     def _stats(self) -> Stats:
-        times, reused = self._times, min(self._decoding.reused or 0, self._prompt_length - 1)
+        times, reused = (
+            self._times,
+            min(self._decoding.reused or 0, max(0, self._prompt_length - 1)),
+        )
         first = times[1] - times[0] if len(times) > 1 else 0.0
         rest = times[-1] - times[1] if len(times) > 2 else 0.0
         drafting = self._decoding.drafting

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tablm.arguments import optional_flag
 from tablm.engine.cache import shared_start
@@ -14,12 +14,25 @@ from tablm.text.calls import CALLS, CallFinder
 from tablm.text.replies import THINKING, THINKING_SPACE, ReplyReader, open_thinking
 from tablm.text.schemas import Target, target_in
 from tablm.text.schemas.targets import CONSTRAINTS
-from tablm.text.template import ChatTemplate
+from tablm.text.template import TILE_ID, ChatTemplate, Expansions
+
+if TYPE_CHECKING:
+    from tablm.vision.tower import Tower
 
 Tools = list[dict[str, Any]]  # declarations, in OpenAI's shape
 Switches = Mapping[str, Any]  # variables of a template
 
 _FIXED = ("messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
+
+
+def has_any(images: object) -> bool:
+    return bool(images) if isinstance(images, list | tuple | None) else True
+
+
+def _has_pictures(message: object) -> bool:
+    parts = message.get("content") if isinstance(message, Mapping) else None
+    parts = parts if isinstance(parts, list | tuple) else ()
+    return any(isinstance(part, Mapping) and part.get("type") == "image" for part in parts)
 
 
 def message_of(reader: ReplyReader, begun: Mapping[str, Any] | None = None) -> Message:
@@ -61,12 +74,22 @@ class Turns:
         continues: bool = False,
         calls: Target | None = None,
     ) -> Stream:
-        """If it `continues`, the last message is the reply's start. `calls` is from `must_call`."""
+        """If it `continues`, the last message is the reply's start. `calls` is from `must_call`.
+
+        A content may be a list of parts, among them {"type": "image", "image": PICTURE}. The
+        option `image_tokens` bounds those that have no such key of their own.
+        """
         if self._tools and "tools" not in self._template.source:
             raise TemplateError("This model's chat template has no place for tools.")
         target, thinking = calls or target_in(options), self._thinking
         begun = self._unfinished(messages, target) if continues else None
         messages = self._rounds.arranged(messages[:-1] if continues else messages)
+        marked, pictures, tokens = messages, None, list[int]()
+        if any(map(_has_pictures, messages)):
+            from tablm.generation import picture_parts, seeing
+
+            # Until the tower is known, the text alone says how the prompt ends.
+            marked, messages, pictures = picture_parts.take_out(marked, options.get("image_tokens"))
         prompt, may_think = self._prompt(messages, thinking), bool(thinking)
         # A constraint's first token would take the place of the one that opens the thinking.
         if target and thinking is None and not self._is_thinking(prompt):
@@ -79,6 +102,12 @@ class Turns:
         if target:
             framed = self._framed(target, opened, may_think, may_call=not calls)
             options = options | dict.fromkeys(CONSTRAINTS) | {"schema": framed}
+        if pictures:
+
+            def encode(tower: "Tower", texts: list[str]) -> list[int]:
+                return self._prompt(marked, thinking, Expansions(tower.marker, texts)) + tokens
+
+            options = options | {"images": seeing.Unseen(pictures, encode)}
         stream, has_schema = self._start(prompt, options), bool(target and not calls)
         stream.expect_rewrite(unsettled)
         if self._has_channels:
@@ -99,10 +128,16 @@ class Turns:
         markers, sample = symbols.markers_of(self._tokenizer), self._rounds.sample
         return framing.calls_of(schemas, markers, sample, several=several and name is None)
 
-    def _prompt(self, messages: Sequence[Message], thinking: bool | None) -> list[int]:
-        prompt = self._template.encode(messages, **self._variables(thinking))
+    def _prompt(
+        self, messages: Sequence[Message], thinking: bool | None, pictures: Expansions | None = None
+    ) -> list[int]:
+        prompt = self._template.encode(messages, pictures, **self._variables(thinking))
         if messages[-1]["role"] == "tool":
-            spelled = (id for id in reversed(prompt) if self._tokenizer.token_bytes(id).strip())
+            spelled = (
+                id
+                for id in reversed(prompt)
+                if id == TILE_ID or self._tokenizer.token_bytes(id).strip()
+            )
             if next(spelled, None) in self._tokenizer.stop_ids:  # the template has ended the turn
                 return prompt + self._opening(thinking)
         return prompt

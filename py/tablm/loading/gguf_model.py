@@ -123,7 +123,7 @@ def _refuse_other_kinds(metadata: dict[str, Any], name: str) -> None:
     if kind == "mmproj" or metadata.get("general.architecture") == "clip":
         raise FormatError(
             f"{name} is an mmproj file: the vision or audio encoder that goes with a model. "
-            "Load the model's main file."
+            "Load the model's main file, and give this as mmproj=."
         )
     if kind == "adapter":
         raise FormatError(

@@ -1,5 +1,6 @@
 """`tablm.load` and `tablm.estimate`."""
 
+import functools
 import gc
 import math
 import time
@@ -15,10 +16,11 @@ from tablm.generation import Model, Sampling
 from tablm.loading import memory, weights
 from tablm.loading.contents import Contents
 from tablm.loading.memory import Estimate
-from tablm.loading.placement import Drafter, Placement
+from tablm.loading.placement import Drafter, Mmproj, Placement
 from tablm.loading.reading import read_contents, whole_model
 from tablm.models.recipe import recipe_of
 from tablm.ops.repack import QUANTIZED_AT_LOAD
+from tablm.storage.choosing import is_drafter, is_tower
 from tablm.storage.locating import locate
 from tablm.storage.model_files import ModelFiles
 from tablm.text import Tokenizer
@@ -62,6 +64,7 @@ async def load(
     low_memory: bool | None = None,
     memory_limit: int | None = None,
     drafter: object = "auto",
+    mmproj: object = "auto",
 ) -> Model:
     """Load a GGUF, a Hugging Face folder or a saved model. docs/models.md has the details.
 
@@ -81,11 +84,14 @@ async def load(
     memory_limit  the most bytes of GPU memory that the load may take
     drafter       a trained network that guesses ahead: "auto" for the one in or beside the model's
                   files, None, or a source of Qwen3.5's MTP block or of Gemma 4's assistant
+    mmproj        the vision tower, downloaded only at the first picture: "auto" for the one
+                  in or beside the model's files, None, or a source of an mmproj file
 
     What went otherwise than asked, such as a full cache, is warned of and kept in `model.notes`.
     """
     options = _Options(context, precision, quantize, kv, low_memory, memory_limit, progress)
     flag("cache", cache)
+    tower = _tower(mmproj, token, cache)
     start, may_retry = time.perf_counter(), True
     # An awaited JavaScript error leaves a cycle that holds its callers, and so earlier models.
     # Python collects by the count of objects, not by their size, and its heap never shrinks.
@@ -99,7 +105,7 @@ async def load(
             reading_drafter = True
             found = await _drafter(drafter, files, contents, token, cache)
             reading_drafter = False
-            model = await _load(files, contents, found, options)
+            model = await _load(files, contents, found, tower, options)
             break
         except BaseException as error:
             await files.pause()
@@ -171,8 +177,16 @@ async def _drafter(
         return await drafters.find(files, contents)
     if isinstance(source, int | float):
         raise UsageError(f'drafter must be "auto", None or a source, not {source!r:.40}.')
-    own = await locate(source, token, cache=cache, drafter=True)
+    own = await locate(source, token, cache=cache, companion=is_drafter)
     return await drafters.read(own, contents.network)
+
+
+def _tower(source: object, token: str | None, cache: bool) -> Mmproj:
+    if isinstance(source, int | float):
+        raise UsageError(f'mmproj must be "auto", None or a source, not {source!r:.40}.')
+    if source is None or (isinstance(source, str) and source == "auto"):
+        return None if source is None else "auto"
+    return functools.partial(locate, source, token, cache=cache, companion=is_tower)
 
 
 def _quantization(name: object) -> str:
@@ -207,10 +221,10 @@ def _main_type(contents: Contents) -> str:
 
 
 async def _load(
-    files: ModelFiles, contents: Contents, drafter: Drafter | None, options: _Options
+    files: ModelFiles, contents: Contents, drafter: Drafter | None, tower: Mmproj, options: _Options
 ) -> Model:
     network = contents.network
-    placement = replace(_placement(files, contents, options), drafter=drafter)
+    placement = replace(_placement(files, contents, options), drafter=drafter, mmproj=tower)
     try:
         sampling = Sampling(**network.sampling)
     except UsageError as error:

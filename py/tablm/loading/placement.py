@@ -1,8 +1,8 @@
 """Putting a model on the GPU: at the load, and again after the GPU was lost."""
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from tablm import gpu, nn, tuning
 from tablm.browser import JsValue
@@ -16,6 +16,11 @@ from tablm.ops import SlicedTensor, Tensor
 from tablm.storage.model_files import ModelFiles
 from tablm.storage.sources import Source
 from tablm.tasks import together
+
+if TYPE_CHECKING:
+    from tablm.loading.towers import TowerFiles
+
+Mmproj = Callable[[], Awaitable[ModelFiles]] | Literal["auto"] | None  # how to find the tower
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Placement:
     kv: str | None = None
     low_memory: bool = False
     drafter: Drafter | None = None
+    mmproj: Mmproj = None
 
     def type_of(self, name: str) -> str:
         return _type_on_gpu(name, self.tensors[name], self.quantize)
@@ -155,6 +161,11 @@ class Placement:
             return await merged(engine, main, self.file, self.tensors, kind)
         finally:
             await self.files.pause()
+
+    def tower(self) -> "TowerFiles":
+        from tablm.loading.towers import TowerFiles
+
+        return TowerFiles(self)
 
     def close(self) -> None:
         for files in self.all_files:

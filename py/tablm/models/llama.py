@@ -105,6 +105,22 @@ class Mistral(Llama):
         return settings | {"attention.window": config.count("sliding_window", 0)}, divisors
 
 
+class Idefics3(Llama):
+    """The folder of SmolVLM, which holds a Llama and a tower."""
+
+    model_type = "idefics3"
+
+    @classmethod
+    def restate(cls, config: TransformersConfig) -> Settings:
+        config.part("text_config").require("model_type", "llama")
+        usual = {"num_attention_heads": 32, "max_position_embeddings": 2048}
+        return super().restate(config.with_defaults(**usual))
+
+
+class SmolVLM(Idefics3):
+    model_type = "smolvlm"
+
+
 def restate(
     config: TransformersConfig, head_size: int | None = None, turning: float = 1.0
 ) -> Settings:

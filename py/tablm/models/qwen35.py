@@ -17,6 +17,9 @@ from tablm.models import llama, transformer
 from tablm.models.transformer import Settings, Transformer, read_basics, read_rotation
 from tablm.ops import Tensor
 from tablm.ops.delta_net import TAPS
+from tablm.ops.rope import rope_by_axes
+
+SECTIONS = 11, 11, 10  # the pairs that turn by time, by height and by width
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Config(transformer.Config):
     kv_heads: int
     head_size: int
     rotation: ops.Rotation
+    sections: tuple[int, ...] = SECTIONS
     delta: ops.DeltaHeads
 
 
@@ -48,13 +52,22 @@ class Attention(nn.Part):
         self.attn_output = nn.Linear(config.heads * size, config.width)
 
     def __call__(self, x: Tensor, batch: nn.Batch) -> Tensor:
-        size, rotation, index = self.config.head_size, self.config.rotation, self.layer.index
+        size, index = self.config.head_size, self.layer.index
         q, gate = ops.halves(self.attn_q(x), size)
-        q = ops.rope(self.attn_q_norm(q), batch.positions, rotation)
-        k = ops.rope(self.attn_k_norm(self.attn_k(x).heads(size)), batch.positions, rotation)
+        q = self._turned(self.attn_q_norm(q), batch)
+        k = self._turned(self.attn_k_norm(self.attn_k(x).heads(size)), batch)
         batch.store(index, k, self.attn_v(x).heads(size))
         attended = batch.attend(index, q, scale=size**-0.5)
         return self.attn_output(ops.formula("{0} * sigmoid({1})", attended, gate))
+
+    def _turned(self, x: Tensor, batch: nn.Batch) -> Tensor:
+        """The pairs are dealt out to time, height and width, which differ only inside a picture."""
+        rotation = self.config.rotation
+        if not batch.pictures:
+            return ops.rope(x, batch.positions, rotation)
+        turn, axes = np.divmod(np.arange(self.config.head_size) % (rotation.size // 2), 3)
+        axes[turn >= np.take(self.config.sections, axes)] = 0
+        return rope_by_axes(x, (batch.positions, *batch.pictures.axes), rotation, axes)
 
 
 class Convolution(nn.Module):
@@ -167,8 +180,8 @@ class Qwen35(Transformer):
             ffn_width=file.count(cls.ffn_key),
             kv_heads=file.count("attention.head_count_kv"),
             head_size=head_size,
-            # RoPE has sections for time, height and width. In text all three are the position.
             rotation=read_rotation(file, head_size, interleaved=False),
+            sections=_sections(file),
             delta=ops.DeltaHeads(
                 file.count("ssm.group_count"),
                 file.count("ssm.state_size"),
@@ -184,6 +197,7 @@ class Qwen35(Transformer):
         settings, divisors = llama.restate(config, 256, turning=0.25)
         value_heads = config.count("linear_num_value_heads", 32)
         return settings | {
+            "rope.dimension_sections": config.rope().values.get("mrope_section", SECTIONS),
             "ssm.conv_kernel": config.count("linear_conv_kernel_dim", 4),
             "ssm.state_size": config.count("linear_key_head_dim", 128),
             "ssm.group_count": config.count("linear_num_key_heads", 16),
@@ -233,6 +247,13 @@ class Qwen35(Transformer):
                 parts = dict.fromkeys((f"{blk}.ssm_beta", f"{blk}.ssm_alpha"), delta.value_heads)
                 merged[f"{blk}.ssm_beta_alpha"] = parts
         return merged
+
+
+def _sections(file: Hyperparameters) -> tuple[int, ...]:
+    stated = file.get("rope.dimension_sections", SECTIONS)
+    if not isinstance(stated, list | tuple) or [*map(type, stated[:3])] != [int] * 3:
+        raise file.refusal("rope.dimension_sections", stated)
+    return tuple(stated[:3])
 
 
 def _layers(file: Hyperparameters) -> list[Layer]:

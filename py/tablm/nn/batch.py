@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tablm import gpu, ops
 from tablm.errors import UnsupportedError, UsageError
@@ -19,6 +19,15 @@ if TYPE_CHECKING:
     from tablm.nn.draft_head import DraftHead
 
 
+class PictureRows(NamedTuple):
+    """Of a pass in which some rows belong to pictures."""
+
+    vectors: Tensor  # in place of their embeddings
+    marks: Tensor  # [rows, 1], which is 1 in those rows
+    axes: tuple[Tensor, Tensor]  # each row's position by height and by width
+    causal: Tensor | None  # the table for layers without a window, if those must stay causal
+
+
 class Batch:
     """The rows of a pass, and what they can see: the cache in `room`, or else only each other.
 
@@ -29,6 +38,7 @@ class Batch:
     tokens: Tensor  # the id of each row
     segments: Tensor | None = None  # for a pair of texts, 1 in the rows of the second
     draft_head: "DraftHead | None" = None  # of the engine, for the passes that write text
+    pictures: PictureRows | None = None
 
     def __init__(
         self, positions: Tensor, longest: int | None = None, room: Room | None = None
@@ -42,6 +52,12 @@ class Batch:
         batch = Batch(positions, self._longest, self._room)
         batch.tokens = tokens
         return batch
+
+    def with_pictures(self, embeddings: Tensor) -> Tensor:
+        """With the tower's vectors in the rows that belong to pictures."""
+        if not self.pictures:
+            return embeddings
+        return ops.formula("select({0}, {1}, {2} > vec4f())", embeddings, *self.pictures[:2])
 
     @property
     def routes(self) -> Tensor | None:
@@ -91,14 +107,13 @@ class Batch:
             raise UsageError(f"Layer {source} has no keys to attend to. Call `store` first.")
         (trace := gpu.Trace.current()).layer = layer
         q, kv = point("q", q), self.layers[source]
+        table = (self.pictures and not kv.window and self.pictures.causal) or self.positions
         if trace.pattern_keys:
-            shares = patterns.of(
-                q, kv, self.positions, Scoring(scale, cap, sinks), trace.pattern_keys
-            )
+            shares = patterns.of(q, kv, table, Scoring(scale, cap, sinks), trace.pattern_keys)
             pattern = point("pattern", shares)
             if f"layer.{layer}.pattern" in trace.edits:
-                return point("heads", patterns.mix(pattern, kv, self.positions))
-        return point("heads", ops.attention(q, kv, self.positions, scale, cap=cap, sinks=sinks))
+                return point("heads", patterns.mix(pattern, kv, table))
+        return point("heads", ops.attention(q, kv, table, scale, cap=cap, sinks=sinks))
 
     def state(self, layer: int, kind: Callable[..., S], *arguments: Any) -> S:
         """What the layer keeps, which is made as kind(room, *arguments) at the first pass."""

@@ -76,7 +76,7 @@ class Network(Module):
 
     def __call__(self, tokens: Tensor, batch: Batch) -> Tensor:
         batch.tokens = tokens
-        return self.logits_of(self.body(self.embed(tokens), batch))
+        return self.logits_of(self.body(batch.with_pictures(self.embed(tokens)), batch))
 
     def logits_of(self, x: Tensor) -> Tensor:
         """`head`, for callers: a network may define this instead, and name a layer `head`."""

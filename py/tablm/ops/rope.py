@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tablm import gpu
 from tablm.errors import UnsupportedError, UsageError
+from tablm.ops.elementwise import formula
 from tablm.ops.embed import check_ids
 from tablm.ops.launch import THREADS, one_thread_each
 from tablm.ops.tape import activation, like, remember
@@ -58,6 +60,19 @@ def rope(x: Tensor, positions: Tensor, rotation: Rotation) -> Tensor:
     return remember(
         y, (x,), lambda dy: (_rotate(dy, positions, rotation, like(x), backwards=True),)
     )
+
+
+def rope_by_axes(
+    x: Tensor, positions: Sequence[Tensor], rotation: Rotation, axes: NDArray[np.integer]
+) -> Tensor:
+    """For rows with several positions, such as a patch's row and column. `axes` says by which of
+    them each number turns, and is repeated along the row.
+    """
+    y = rope(x, positions[0], rotation)
+    for axis in range(1, len(positions)):
+        own = Tensor.constant(np.resize(axes == axis, x.width).astype(np.float32))
+        y = formula("select({0}, {1}, {2} > vec4f())", y, rope(x, positions[axis], rotation), own)
+    return y
 
 
 def _rotate(x: Tensor, positions: Tensor, rotation: Rotation, y: Tensor, backwards: bool) -> Tensor:

@@ -22,6 +22,7 @@ class Span(NamedTuple):
     positions: Sequence[int] | None = None  # for RoPE; by default, the slots
     bidirectional: bool = False  # whether its rows also see those after them
     drafted: int = 0  # its last rows, which may be taken back
+    last_keys: Sequence[int] | None = None  # for each row, if only some see those after them
 
 
 def fill(spans: Sequence[Span], rows: int, *, cached: bool) -> NDArray[np.uint32]:
@@ -36,7 +37,7 @@ def fill(spans: Sequence[Span], rows: int, *, cached: bool) -> NDArray[np.uint32
         sequence += array("I", [span.sequence]) * count
         slot += slots
         first_key += array("I", [0 if cached else start]) * count
-        last_key += slots[-1:] * count if span.bidirectional else slots
+        last_key.extend(span.last_keys or (slots[-1:] * count if span.bidirectional else slots))
     live.append(len(slot))
     # Padding repeats the last row, so that a workgroup which reaches into it sees no other keys.
     if rows > 1:

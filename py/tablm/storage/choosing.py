@@ -14,6 +14,7 @@ MOST_SHOWN = 40
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.I)
 _DRAFT = re.compile(r"(^|/)(dflash|dspark|eagle3|mtp)[-/][^/]*$", re.I)
 _TRAINED = re.compile(r"mtp(-[^/]*|/[^/]+)\.gguf", re.I)  # the drafts that tablm runs
+_TOWER = re.compile(r"[^/]*mmproj[^/]*\.gguf", re.I)
 # What else lies beside a model: a vision encoder, the statistics for quantizing.
 _COMPANION = re.compile(r"mmproj[^/]*$|imatrix\w*\.gguf$", re.I)
 # About how many bits a file of each type spends on a weight.
@@ -27,6 +28,8 @@ _BITS = {
 }  # fmt: skip
 _TYPED = re.compile(rf"(.*?)[-_.]?(?:UD-)?(?<![a-z0-9])({'|'.join(_BITS)})(?![a-z0-9_])(.*)", re.I)
 
+Companion = Callable[[str], bool]  # `is_drafter` or `is_tower`
+
 
 def part_name(name: str, number: int) -> str:
     """The name of another part of a split GGUF. Any other name stays as it is."""
@@ -39,17 +42,17 @@ def choose(
     place: str,
     spell: Callable[[str], str],
     *,
-    drafter: bool = False,
+    companion: Companion | None = None,
 ) -> str:
     """The path of the first file to read. `spell` gives the source that asks for a path.
 
-    For a `drafter`, the files that are named as one come before the models.
+    For a `companion`, the files that are named as one come before the models.
     """
     ggufs = sorted({part_name(path, 1) for path in paths if path.lower().endswith(".gguf")})
     tensors = sorted(path for path in paths if path.lower().endswith(".safetensors"))
     configs = sorted({posixpath.join(posixpath.dirname(p), CONFIG) for p in tensors} & set(paths))
     models, drafts = _models(paths), [path for path in ggufs if _DRAFT.search(path)]
-    if drafter and (own := [path for path in ggufs if is_drafter(path)]):
+    if companion and (own := [*filter(companion, ggufs)]):
         models, drafts = own, []
     everything = [*models, *configs] or [p for p in (*ggufs, *tensors) if p not in drafts]
     if drafts and not everything:
@@ -101,23 +104,38 @@ def is_drafter(path: str) -> bool:
     return bool(_TRAINED.fullmatch(path) or _TRAINED.fullmatch(posixpath.basename(path)))
 
 
+def is_tower(path: str) -> bool:
+    return bool(_TOWER.fullmatch(posixpath.basename(path)))
+
+
 def drafter_for(main: str, paths: Collection[str]) -> str | None:
-    """Of the files beside `main`, the drafter that has its name and the type nearest to its own.
+    return _companion_for(main, paths, _TRAINED, _bits(main))
+
+
+def tower_for(main: str, paths: Collection[str]) -> str | None:
+    """A tower is small and sensitive, so F16 is the usual type, whatever the model's."""
+    return _companion_for(main, paths, _TOWER, _BITS["F16"])
+
+
+def _companion_for(
+    main: str, paths: Collection[str], kind: re.Pattern[str], bits: float
+) -> str | None:
+    """Of the files of that `kind` beside `main`, the one that has its name and the nearest type.
 
     Where there is no other model, any name will do.
     """
-    drafters = sorted({part_name(path, 1) for path in paths if _TRAINED.fullmatch(path)})
-    named = [path for path in drafters if _stem(path) == _stem(main)]
-    alone = {*map(_stem, _models(paths))} <= {_stem(main)} and len({*map(_stem, drafters)}) == 1
-    options = named or (drafters if alone else [])
-    return min(options, key=lambda path: abs(math.log(_bits(path) / _bits(main))), default=None)
+    own = sorted({part_name(path, 1) for path in paths if kind.fullmatch(path)})
+    named = [path for path in own if _stem(path) == _stem(main)]
+    alone = {*map(_stem, _models(paths))} <= {_stem(main)} and len({*map(_stem, own)}) == 1
+    options = named or (own if alone else [])
+    return min(options, key=lambda path: abs(math.log(_bits(path) / bits)), default=None)
 
 
 def _stem(path: str) -> str:
     """Its name, less what differs between the files of one model."""
     name = _PART.sub("", posixpath.basename(path))
     name = match[1] + match[3] if (match := _TYPED.match(name)) else name
-    return re.sub(r"\b(mtp|assistant|gguf)\b|\W|_", "", name.lower())
+    return re.sub(r"\b(mtp|assistant|mmproj|gguf)\b|\W|_", "", name.lower())
 
 
 def _bits(path: str) -> float:

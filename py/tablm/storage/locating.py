@@ -12,7 +12,7 @@ from tablm.storage import cache, http, hub
 from tablm.storage.cache import CachedModel
 from tablm.storage.cache_entry import Entry
 from tablm.storage.cache_manifest import digest
-from tablm.storage.choosing import CONFIG, USUAL_TYPE, choose, is_drafter, nearest, part_name
+from tablm.storage.choosing import CONFIG, USUAL_TYPE, Companion, choose, nearest, part_name
 from tablm.storage.http import Client
 from tablm.storage.model_files import CachedFiles, ModelFiles, PickedFiles, ServedFiles
 from tablm.storage.remote import file_name
@@ -21,7 +21,7 @@ from tablm.storage.sources import is_file
 
 
 async def locate(
-    source: object, token: object = None, *, cache: bool = True, drafter: bool = False
+    source: object, token: object = None, *, cache: bool = True, companion: Companion | None = None
 ) -> ModelFiles:
     client = Client(http.checked_token(token))
     if isinstance(source, CachedModel):
@@ -29,7 +29,7 @@ async def locate(
     if picked := _picked(items := _as_list(source)):
         if len(picked) == 1:
             return PickedFiles(part_name(next(iter(picked)), 1), picked)
-        main = choose(picked, "", "the picked files", str, drafter=drafter)
+        main = choose(picked, "", "the picked files", str, companion=companion)
         return PickedFiles(main, _by_path(items) | picked)
     texts = [text for item in items if isinstance(item, str) and (text := hub.cleaned(item))]
     if not items or len(texts) < len(items):
@@ -39,7 +39,11 @@ async def locate(
     if len(texts) > 1:
         urls = {file_name(url): url for url in (http.absolute(hub.resolve(t)) for t in texts)}
         main = choose(
-            urls, "", "this list", lambda name: http.shown(urls.get(name, name)), drafter=drafter
+            urls,
+            "",
+            "this list",
+            lambda name: http.shown(urls.get(name, name)),
+            companion=companion,
         )
         return ServedFiles(urls.get(main) or _beside(texts[0], main), client, cache, urls)
     if address := hub.parse(texts[0]):
@@ -48,7 +52,7 @@ async def locate(
         if address.file:
             url = address.url(part_name(address.file, 1))
             return ServedFiles((cache and await _cached_folder(url)) or url, client, cache)
-        return await _in_repository(address, client, cache, drafter)
+        return await _in_repository(address, client, cache, companion)
     return await _at_url(http.absolute(texts[0]).partition("#")[0], client, cache)
 
 
@@ -149,23 +153,23 @@ async def _by_short_name(address: hub.Address, client: Client, cache: bool) -> M
     return other
 
 
-def _choose_in(address: hub.Address, paths: list[str], drafter: bool = False) -> str:
+def _choose_in(address: hub.Address, paths: list[str], companion: Companion | None = None) -> str:
     def spell(path: str) -> str:
         plain = address.revision == "main" and not address.folder
         return f"{address.repository}:{path}" if plain else address.url(path)
 
-    return choose(paths, address.wanted, address.repository, spell, drafter=drafter)
+    return choose(paths, address.wanted, address.repository, spell, companion=companion)
 
 
 async def _in_repository(
-    address: hub.Address, client: Client, cache: bool, drafter: bool
+    address: hub.Address, client: Client, cache: bool, companion: Companion | None
 ) -> ModelFiles:
     def main_of(paths: list[str]) -> tuple[str, bool]:
         """And whether its type stands in for the usual one."""
         try:
-            return _choose_in(address, paths, drafter), False
+            return _choose_in(address, paths, companion), False
         except ChoiceError:
-            if address.wanted or (drafter and any(map(is_drafter, paths))):
+            if address.wanted or (companion and any(map(companion, paths))):
                 raise
             if not (main := nearest(paths)):
                 raise

@@ -1,6 +1,7 @@
 """The files of one model: picked, or on a server."""
 
 import contextlib
+import copy
 import posixpath
 import secrets
 from abc import ABC, abstractmethod
@@ -10,13 +11,13 @@ from typing import TypeVar
 from urllib.parse import quote, urljoin, urlsplit
 
 from tablm import browser
-from tablm.errors import Error, MissingFileError, SourceError, StorageError
+from tablm.errors import ChangedFileError, Error, MissingFileError, SourceError, StorageError
 from tablm.storage import hub
 from tablm.storage.cache import CachedModel
 from tablm.storage.cache_entry import Entry
 from tablm.storage.cache_manifest import CachedFile, digest
 from tablm.storage.cached_source import CachedSource
-from tablm.storage.choosing import CONFIG, is_drafter
+from tablm.storage.choosing import CONFIG, is_drafter, is_tower
 from tablm.storage.http import Client
 from tablm.storage.remote import UrlSource, file_name, open_url
 from tablm.storage.repositories import list_files
@@ -74,6 +75,10 @@ class ModelFiles(ABC):
     def starting_from(self, main: str) -> "ModelFiles":
         """Another model in the same place."""
 
+    def for_more(self) -> "ModelFiles":
+        """The same files, for a loaded model that reads more of them. Its cached copy grows."""
+        return self
+
     async def keep(self) -> None:  # noqa: B027
         """The model has passed its checks: cache the opened files from now on."""
 
@@ -125,6 +130,7 @@ class ServedFiles(ModelFiles):
         self._remotes: list[UrlSource] = []
         self._versions: dict[str, CachedFile] = {}
         self._unchecked = False  # the server is of no use, so all comes from the cached copy
+        self._loaded: Mapping[str, CachedFile] | None = None  # see `for_more`
 
     async def reading(self, read: Callable[[], Awaitable[T]]) -> T:
         try:
@@ -146,6 +152,12 @@ class ServedFiles(ModelFiles):
 
     def starting_from(self, main: str) -> ModelFiles:
         return ServedFiles(self._url_of(main), self._client, self._cache, self._known)
+
+    def for_more(self) -> ModelFiles:
+        more = copy.copy(self)
+        more._loaded, more._entry, more._remotes, more._versions = self._versions, None, [], {}
+        more.opened, more.notes, more._unchecked = {}, [], False
+        return more
 
     async def beside(self) -> Collection[str]:
         """Of all servers only the Hub lists files. Where it does not, the cached copy tells."""
@@ -181,12 +193,15 @@ class ServedFiles(ModelFiles):
             return self._remotes[-1]
         entry = self._entry = self._entry or await Entry.open(self._key)
         copies = entry.whole.files if entry.whole else {}
-        if remote := await self._check(url, has_copy=name == self.main and name in copies):
+        is_first = name == self.main if self._loaded is None else not self._versions
+        if remote := await self._check(url, has_copy=is_first and name in copies):
             file = await _identify(remote, url, copies.get(name))
         elif name in copies:
             file, remote = copies[name], UrlSource(url, copies[name].version, self._client)
         else:
             raise MissingFileError(f"The cached copy of {self.name} has no {name}.")
+        if self._loaded and self._loaded.get(name, file).version != file.version:
+            raise ChangedFileError(f"{name} has changed on the server. Load the model again.")
         if name in copies and file != copies[name]:
             self.notes.append(f"{name} has changed on the server, and was downloaded again.")
         self._remotes.append(remote)
@@ -209,12 +224,19 @@ class ServedFiles(ModelFiles):
             return None
 
     async def keep(self) -> None:
-        if self._entry:
-            files, addresses = dict(self._versions), {n: self._url_of(n) for n in self._versions}
-            if (old := self._entry.whole) and not any(map(is_drafter, files)):
-                for name in filter(is_drafter, old.addresses):  # a load without it keeps its copy
-                    files[name], addresses[name] = old.files[name], old.addresses[name]
-            await self._entry.start(self.name, self._url, files, addresses)
+        if not self._entry:
+            return
+        files, addresses = dict(self._versions), {n: self._url_of(n) for n in self._versions}
+        if old := self._entry.whole:
+            # A load without a drafter or a tower keeps its copy.
+            unread = [kind for kind in (is_drafter, is_tower) if not any(map(kind, files))]
+            for name in old.files.keys() - files.keys():
+                if self._loaded is not None or any(kind(name) for kind in unread):
+                    files[name] = old.files[name]
+                    addresses[name] = old.addresses.get(name) or self._url_of(name)
+        elif self._loaded is not None:  # a tower alone would pass for a whole copy
+            return self._entry.close()
+        await self._entry.start(self.name, self._url, files, addresses)
 
     async def finish(self, *, in_use: bool) -> None:
         if self._entry:

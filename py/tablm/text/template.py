@@ -9,7 +9,7 @@ Afterwards the stand-ins are the tokens, and all else is text.
 import functools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tablm.arguments import flag
 from tablm.errors import TemplateError, UsageError
@@ -21,10 +21,19 @@ Message = Mapping[str, Any]
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
+TILE, TILE_ID = "\0", (1 << 20) - 1  # where a picture's vectors go: in a text, and among ids
+
 _PADDING = "\udfff"
 _SEAM = "\udffe"  # follows the "<|" of a template that writes "<|" + role + "|>"
 _STAND_IN = re.compile(f"([\ud800-\udbff][\udc00-\udfff]){_PADDING}*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Expansions(NamedTuple):
+    """The token that a template writes for a picture, and the text that replaces it each time."""
+
+    marker: str
+    texts: Sequence[str]
 
 
 class _WithToolUse(str):
@@ -76,18 +85,25 @@ class ChatTemplate:
         return chosen._plain(self._bos_and_eos(self._vocabulary.tokens.__getitem__) | context)
 
     def encode(
-        self, messages: Sequence[Message], *, add_generation_prompt: bool = True, **variables: Any
+        self,
+        messages: Sequence[Message],
+        expansions: Expansions | None = None,
+        *,
+        add_generation_prompt: bool = True,
+        **variables: Any,
     ) -> list[int]:
         """The prompt's ids, with one BOS first if the model wants one."""
         chosen = self.chosen_for(variables.get("tools"))
-        return chosen._encode(_context(messages, add_generation_prompt, variables))
+        return chosen._encode(_context(messages, add_generation_prompt, variables), expansions)
 
-    def _encode(self, context: dict[str, Any]) -> list[int]:
+    def _encode(self, context: dict[str, Any], expansions: Expansions | None = None) -> list[int]:
         for message in context["messages"]:
             if message["role"] in ("assistant", "model"):
                 self._keep_markers(message)
+            if isinstance(text := message.get("content"), str) and self._takes_only_parts:
+                message["content"] = [{"type": "text", "text": text}]
         try:
-            pieces = self._pieces(context)
+            pieces = self._pieces(context, expansions)
         except TemplateError as error:
             spelled = _STAND_IN.sub(
                 lambda match: self._vocabulary.tokens[_id(match[1])], str(error)
@@ -121,14 +137,38 @@ class ChatTemplate:
         except TemplateError:
             return False
 
+    @functools.cached_property
+    def _takes_only_parts(self) -> bool:
+        """The first templates of SmolVLM leave out a content that is a plain text."""
+        if "<image>" not in self.source:
+            return False
+        try:
+            return "Probe" not in self.render([{"role": "user", "content": "Probe"}])
+        except TemplateError:
+            return False
+
+    def _expanded(self, prompt: str, marker: str, texts: Sequence[str]) -> str:
+        """Before it is cut into tokens, as white space beside a picture joins that of the text."""
+        first, *rest = prompt.split(self._stand_in(self._vocabulary.special[marker]))
+        if len(rest) != len(texts):
+            raise TemplateError(
+                f"The chat template must write one {marker} for each picture, and wrote "
+                f"{len(rest)} for {len(texts)}. It may take pictures only from the user."
+            )
+        own = (
+            self._replace_tokens(t, self._structural).replace(TILE, _pair(TILE_ID)) for t in texts
+        )
+        return first + "".join(text + after for text, after in zip(own, rest, strict=True))
+
     def _has_structure_as_text(self, pieces: list[Piece]) -> bool:
         text = "\0".join(piece for piece in pieces if isinstance(piece, str))
         return any(token in text for token in self._structural)
 
-    def _pieces(self, context: dict[str, Any]) -> list[Piece]:
+    def _pieces(self, context: dict[str, Any], expansions: Expansions | None = None) -> list[Piece]:
         prompt = self._with_stand_ins(self._bos_and_eos(self._stand_in) | context)
         for spelling, stand_in in self._role_tokens.items():
             prompt = prompt.replace(spelling, stand_in)
+        prompt = self._expanded(prompt, *expansions) if expansions else prompt
         pieces: list[Piece] = []
         for index, part in enumerate(_STAND_IN.split(prompt)):
             if index % 2:
@@ -155,8 +195,7 @@ class ChatTemplate:
 
     def _stand_in(self, id: int) -> str:
         """The id in two surrogates, padded to the token's length for templates that slice."""
-        pair = chr(0xD800 + (id >> 10)) + chr(0xDC00 + (id & 1023))
-        return pair.ljust(len(self._vocabulary.tokens[id]), _PADDING)
+        return _pair(id).ljust(len(self._vocabulary.tokens[id]), _PADDING)
 
     def _replace_tokens(self, text: str, tokens: Collection[str]) -> str:
         pieces = self._vocabulary.split(text, tokens)
@@ -183,6 +222,10 @@ class ChatTemplate:
             for field in ("content", "text", *_REASONING_FIELDS):
                 if isinstance(holder.get(field), str):
                     holder[field] = self._replace_tokens(holder[field], self._vocabulary.markers)
+
+
+def _pair(id: int) -> str:
+    return chr(0xD800 + (id >> 10)) + chr(0xDC00 + (id & 1023))
 
 
 def _id(stand_in: str) -> int:

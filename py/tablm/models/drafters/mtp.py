@@ -73,7 +73,7 @@ class Mtp(nn.DraftHead):
 
     def _through_block(self, network: nn.Network, hidden: Tensor, batch: nn.Batch) -> Tensor:
         ends = self.nextn
-        embedded = (ends.embed_tokens or network.embed)(batch.tokens)
+        embedded = batch.with_pictures((ends.embed_tokens or network.embed)(batch.tokens))
         both = side_by_side(ends.enorm(embedded), ends.hnorm(hidden))
         return self.block(ends.eh_proj(both), batch)
 
