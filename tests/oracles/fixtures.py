@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 from tests.harness.hub import FakeHub, State
-from tests.oracles import adapter_cases, encoders, goldens, small_models, training_cases
+from tests.oracles import adapter_cases, encoders, goldens, small_models, towers, training_cases
 from tests.oracles import drafters as drafter_files
 from tests.oracles import library as model_library
 from tests.oracles import smollm2 as smollm2_model
@@ -53,6 +53,15 @@ def searchers(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("searchers")
     for name in ("bert", "bert-reranker"):
         encoders.write_tiny(name, folder / name)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def seers(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder with the small SmolVLM and Qwen3.5 of `towers.py`."""
+    folder = tmp_path_factory.mktemp("seers")
+    for name in ("smolvlm", "qwen35"):
+        towers.write(name, folder)
     return folder
 
 

@@ -16,6 +16,7 @@ from tablm.host.wheel import CHECKOUT
 from tests.harness.other_sites import NPM, node, npm_tools
 from tests.host.test_cli import started, tablm
 from tests.oracles import encoders, goldens
+from tests.oracles.picture_files import encoded, scene
 from tests.page.driver import TIMEOUT_MS
 from tests.page.test_embedding import evaluate
 
@@ -43,9 +44,10 @@ def served(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(chromium, served, tool_user, searchers):
+def run(chromium, served, tool_user, searchers, seers):
     """Runs the body of an async function in a page that has imported the module."""
     site = {"app/index.html": BLANK.encode, "app/llama.gguf": tool_user, "models/": searchers}
+    site |= {"seers/": seers, "app/cat.png": lambda: encoded(scene())}
     with Server(site) as server, chromium.new_context() as context:
         page, errors = context.new_page(), []
         page.on("pageerror", lambda error: errors.append(str(error)))
@@ -71,6 +73,31 @@ def test_a_relative_source_starts_at_the_page(run, tool_user):
     assert 0 < facts[3][0] == facts[3][1] <= tool_user.stat().st_size
     urls = run("return tablm.python('[each.url for each in await tablm.cached_models()]')")
     assert run("return location.href") + "llama.gguf" in urls
+
+
+def test_a_picture_is_a_blob_or_a_url_from_the_page(run):
+    first, *others, blank, refusal = run(
+        """
+        const mmproj = "../seers/mmproj-smolvlm.gguf";
+        const seer = await tablm.load("../seers/smolvlm.gguf", { mmproj });
+        const ask = (model, url) => model.chat.completions.create({
+          messages: [{ role: "user", content: [{ type: "image_url", image_url: { url } }] }],
+          temperature: 0, max_tokens: 1, logprobs: true, image_tokens: 16,
+        }).then(({ choices }) => choices[0].logprobs.content[0].logprob);
+        const blob = await (await fetch("cat.png")).blob();
+        const canvas = new OffscreenCanvas(96, 64);
+        canvas.getContext("2d");
+        const found = [];
+        const blank = await canvas.convertToBlob();
+        for (const url of [blob, "cat.png", new URL("cat.png", location), blank]) {
+          found.push(await ask(seer, url));
+        }
+        await seer.close();
+        return [...found, await failure(ask(model, blob))];"""
+    )
+    assert others == pytest.approx([first] * 2, abs=1e-3)
+    assert blank != pytest.approx(first, abs=1e-3)
+    assert "takes only text" in refusal[1]
 
 
 def test_replies_have_openais_shape_and_llama_cpps_tokens(run):

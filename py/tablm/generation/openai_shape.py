@@ -52,6 +52,7 @@ class Exchange:
             for at, own in enumerate(each_draw(options, request.get("n", 1)))
         ]
         self._tokenizer, self._wants_logprobs = tokenizer, "logprobs" in options
+        self._has_pictures = any(isinstance(each["content"], list) for each in history)
         self._head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
@@ -85,14 +86,21 @@ class Exchange:
 
     async def send_chunks(self, send: Callable[[Json], object]) -> None:
         """The same chunks, with no task to wake for each: that would hold up a large batch."""
+        unsent = self._first_chunks()
+
+        def begin() -> None:
+            while unsent:
+                send(unsent.pop(0))
 
         def send_deltas(choice: _Choice, text: str) -> None:
+            begin()
             for delta, ending in choice.deltas(text):
                 send(self._chunk(choice, delta, ending))
 
-        for each, chunk in zip(self._choices, self._first_chunks(), strict=True):
+        for each in self._choices:
             each.turn.listener = functools.partial(send_deltas, each)
-            send(chunk)
+        if not self._has_pictures:  # those are checked later, and a begun stream has its status
+            begin()
         await together(*(each.turn.finish() for each in self._choices))
         if self._streams_usage:
             send(self._usage_chunk())

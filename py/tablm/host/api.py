@@ -24,7 +24,7 @@ MOST_DEPTH = 200  # of a body's nesting. Far more would overflow the stack of th
 # By the name of the error in the tab. Any other is the server's fault.
 _STATUSES = {
     **dict.fromkeys(("UsageError", "UnsupportedError", "TemplateError", "ContextFullError"), 400),
-    "FormatError": 400,  # of a picture
+    **dict.fromkeys(("FormatError", "MissingFileError"), 400),  # a bad picture, or no tower for it
     "SessionError": 503,
 }
 _CODES = {"ContextFullError": "context_length_exceeded", "SessionError": "browser_restarting"}

@@ -12,6 +12,7 @@ from tablm.host.site import Site
 from tablm.host.tab import Json, Wanted
 from tablm.host.wheel import files_under
 from tablm.storage import hub
+from tablm.storage.choosing import tower_for
 
 
 def wanted_models(
@@ -36,11 +37,19 @@ def wanted_models(
         if "://" in text or (hub.parse(text) and not Path(text).exists()):
             wanted.append(Wanted(text, options | {"token": os.environ.get("HF_TOKEN") or None}))
         elif Path(text).exists():
-            wanted.append(Wanted(_served(Path(text).absolute(), site), options | {"cache": False}))
+            path = Path(text).absolute()
+            tower = {} if "mmproj" in options else _tower_beside(path, site)
+            wanted.append(Wanted(_served(path, site), options | tower | {"cache": False}))
         else:
             names = ", ".join(hub.SHORT_NAMES | hub.ENCODER_NAMES)
             raise HostError(f"There is no file or folder {text}. The short names are {names}.")
     return wanted
+
+
+def _tower_beside(path: Path, site: Site) -> Json:
+    """The tab cannot list a folder of this machine."""
+    name = path.is_file() and tower_for(path.name, [file.name for file in path.parent.iterdir()])
+    return {"mmproj": _served(path.with_name(name), site)} if name else {}
 
 
 def _served(path: Path, site: Site) -> str:
