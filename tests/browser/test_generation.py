@@ -164,9 +164,9 @@ async def test_bench_finds_nothing_in_the_cache(models, monkeypatch):
     monkeypatch.setattr(model, "generate", watched)
     result = await tablm.lab.bench(model, prefill=9, decode=3, runs=1)
     # A real GPU warms up more than once.
-    runs = 2 if model.engine.arena.device.is_software else max(3, len(seen) // 3)
-    assert [(o.stats.cached_tokens, len(o.tokens)) for o in seen] == [(0, 1), (0, 3), (0, 3)] * runs
-    assert result["decode_tokens_per_second"] == seen[-2].stats.decode_tokens_per_second
+    runs = 2 if model.engine.arena.device.is_software else max(3, len(seen) // 4)
+    assert [(o.stats.cached_tokens, len(o.tokens)) for o in seen] == [(0, 1), *3 * [(0, 3)]] * runs
+    assert result["decode_tokens_per_second"] == seen[-3].stats.decode_tokens_per_second
     assert result["gpu_bytes"] == model.gpu_bytes
     assert result["python_heap_bytes"] > 1e7
 
