@@ -19,8 +19,9 @@ LEAST_GAIN = 1.08  # for which it starts to draft. It goes on as long as there i
 LEAST_CHANCE = 0.12  # below which no draft can give that
 # What a row adds to the time of a plain step, until that is measured.
 ROW_COSTS = {Source.NGRAMS: 0.1, Source.HEAD: 0.18, Source.PYTHON: 0.3}
-TIMED_STEPS = 3  # that a time needs to count
+TIMED_STEPS = 6  # that a time needs to count
 STALE_AFTER = 512  # steps, as the context grows and the GPU's clock changes
+RETRY_AFTER = 4096  # steps, for drafts that were too dear
 WORTH_COMPILING = 0.25  # seconds that a missing program would have saved: about what it costs
 
 
@@ -44,6 +45,7 @@ class DraftLengths:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._times = engine, dict[Kind, _Time]()
+        self._row_costs: dict[Kind, tuple[float, int]] = {}  # each with the step that it ends at
         self._steps, self._last_read = 0, 0.0
         self._last: tuple[Kind, Hashable] | None = None
         self._forgone = 0.0  # seconds, for want of a program
@@ -90,7 +92,9 @@ class DraftLengths:
     async def program(self, kind: Kind, members: Sequence[Decoding]) -> Recording:
         if kind.rows == 1:
             return await stepping.any_decode_program(self._engine, len(members))
-        return await self._engine.program(*self._function(kind, members))
+        if not self._engine.recorded(*(function := self._function(kind, members))):
+            self._last = None  # recording it is no part of a step's time
+        return await self._engine.program(*function)
 
     def _function(self, kind: Kind, members: Sequence[Decoding]) -> tuple[stepping.Decode, int]:
         guesses = any(each.draws.source == Source.HEAD for each in members)
@@ -98,20 +102,21 @@ class DraftLengths:
 
     def _seconds(self, kind: Kind) -> float | None:
         known = self._times.get(kind)
-        is_good = (
-            known and known.count >= TIMED_STEPS and self._steps - known.last_step <= STALE_AFTER
-        )
-        return known.seconds if known and is_good else None
+        if not known or known.count < TIMED_STEPS or self._steps - known.last_step > STALE_AFTER:
+            return None
+        return known.seconds
 
     def _cost(self, kind: Kind, plain: Kind) -> float:
-        """In plain steps. A length that is not timed goes by the nearest that is."""
+        """In plain steps. A length that is not timed goes by the nearest that is, or once was."""
         assert kind.source is not None
-        row_cost, base = ROW_COSTS[kind.source], self._seconds(plain)
+        base, family = self._seconds(plain), kind._replace(rows=0)
         for rows in sorted(ROWS, key=lambda rows: abs(rows - kind.rows)):
             if base and (seconds := self._seconds(kind._replace(rows=rows))):
                 row_cost = max(0, seconds / base - 1) / (rows - 1)
+                self._row_costs[family] = row_cost, self._steps + RETRY_AFTER
                 break
-        return 1 + row_cost * (kind.rows - 1)
+        row_cost, until = self._row_costs.get(family, (0, -1))
+        return 1 + (row_cost if self._steps <= until else ROW_COSTS[kind.source]) * (kind.rows - 1)
 
     def _at_hand(self, gains: dict[Kind, float], plain: Kind, members: Sequence[Decoding]) -> Kind:
         """The best kind that has a program. A better one gets its own once that would have paid."""
@@ -120,9 +125,8 @@ class DraftLengths:
         ready = [
             k for k in gains if k == plain or self._engine.recorded(*self._function(k, members))
         ]
-        if ready == [plain] and any(
-            each.drafting and each.drafting.choice.asked for each in members
-        ):
+        asked = any(each.drafting and each.drafting.choice.asked for each in members)
+        if asked and ready == [plain]:  # whoever names a drafter expects to see it at work
             return best
         chosen = max(ready, key=gains.__getitem__)
         self._forgone += (self._seconds(chosen) or 0) * (1 - gains[chosen] / gains[best])
