@@ -11,8 +11,9 @@ fn thread_of(ids: Ids) -> u32 { return ids.thread; }
 {% endmacro %}
 
 {# Defines name(value, thread): the sum or maximum over each team of `lanes` neighbouring threads,
-   given to all of them. The whole workgroup must call it; with `subgroup`, only once. #}
-{% macro reduction(name, operation, threads, lanes, subgroup=0, type="vec4f") %}
+   given to all of them. The whole workgroup must call it; with `subgroup`, only once. Without, it
+   adds in the order of a team of `as_for`, so that further threads with zeros change no bit. #}
+{% macro reduction(name, operation, threads, lanes, subgroup=0, type="vec4f", as_for=0) %}
 {% set combine = {"sum": "total + %s", "max": "max(total, %s)"}[operation] %}
 {% if lanes == 1 or subgroup and subgroup % lanes == 0 %}
 fn {{ name }}(value: {{ type }}, thread: u32) -> {{ type }} {
@@ -42,7 +43,8 @@ fn {{ name }}(value: {{ type }}, thread: u32) -> {{ type }} {
   return total;
 }
 {% else %}
-{% set leaders = 1 if lanes <= 8 else 4 if lanes <= 32 else 8 if lanes <= 96 else 16 %}
+{% set size = as_for or lanes %}
+{% set leaders = 1 if size <= 8 else 4 if size <= 32 else 8 if size <= 96 else 16 %}
 var<workgroup> {{ name }}_values: array<{{ type }}, {{ threads }}>;
 var<workgroup> {{ name }}_parts: array<{{ type }}, {{ threads // lanes * leaders }}>;
 

@@ -1,11 +1,11 @@
-{# A piece is what a mat-vec's thread takes from each of its `share` rows of w in one turn: `runs`
-   runs whose bits lie together, or a quad of floats. This defines fetchN(rows, piece), and
-   productsN(fetched, row, piece) with that row of x, which is floats or blocks of bytes. #}
+{# A piece is what a mat-vec's thread takes from each of its `share` rows of w in one turn: a run or
+   a pair of them, or a quad of floats. This defines fetchN(rows, piece), and
+   plus_productsN(sums, fetched, row, piece) with that row of x, which is floats or blocks of bytes.
+   Each fma is spelled out, lest a compiler round differently for another number of rows. #}
 {% macro piece_functions(p, x, w, share, runs) %}
 {% if w.layout.quantized %}
-{% set step = w.layout.run_step if runs == 4 else 1 %}
 fn place_of{{ p }}(piece: u32, i: u32) -> vec2u {
-  return vec2u({{ "piece / 2u * %du + i, piece %% 2u" % runs if runs == 1 or step == 2 else "piece * %du + i / 2u, i %% 2u" % (runs // 2) }});
+  return vec2u({{ "piece, i" if runs == 2 else "piece / 2u, piece % 2u" }});
 }
 
 fn fetch{{ p }}(rows: vec4u, piece: u32) -> array<Run, {{ share * runs }}> {
@@ -18,9 +18,9 @@ fn fetch{{ p }}(rows: vec4u, piece: u32) -> array<Run, {{ share * runs }}> {
 }
 
 // Scale and offset are applied once to a sum, not to each weight.
-fn products{{ p }}(fetched: array<Run, {{ share * runs }}>, row: u32, piece: u32) -> vec4f {
-  var sums = vec4f();
-  {% set sharing = 2 if x.dtype == "BITS" and runs > 1 and step == 1 and w.layout.scale_weights == 32 else 1 %}
+fn plus_products{{ p }}(so_far: vec4f, fetched: array<Run, {{ share * runs }}>, row: u32, piece: u32) -> vec4f {
+  var sums = so_far;
+  {% set sharing = 2 if x.dtype == "BITS" and runs == 2 and w.layout.scale_weights == 32 else 1 %}
   {% for first in range(0, runs, sharing) %}
   {
     let place = place_of{{ p }}(piece, {{ first }}u);
@@ -42,13 +42,18 @@ fn products{{ p }}(fetched: array<Run, {{ share * runs }}>, row: u32, piece: u32
     {% endfor %}
     {% endfor %}
     {% for r in range(share) %}
-    sums[{{ r }}] += run{{ r }}.scale * terms.x * f32(dots[{{ r }}]){{ " - run%d.offset * x_sum" % r if not flips }};
+    {# Where one byte stands for zero, no offset has to be kept in a register. #}
+    {% if w.layout.zero is none %}
+    sums[{{ r }}] = fma(-run{{ r }}.offset, x_sum, fma(run{{ r }}.scale * terms.x, f32(dots[{{ r }}]), sums[{{ r }}]));
+    {% else %}
+    sums[{{ r }}] = fma(run{{ r }}.scale, fma(terms.x, f32(dots[{{ r }}]), {{ "0.0" if flips else "-%d.0 * x_sum" % w.layout.zero }}), sums[{{ r }}]);
+    {% endif %}
     {% endfor %}
   {% else %}
     let xs = mat4x4f({% for quad in range(4) %}{{ x.name }}(row, 8u * place.x + 4u * place.y + {{ quad }}u), {% endfor %});
     let x_sum = dot(xs[0] + xs[1] + xs[2] + xs[3], vec4f(1.0));
     {% for r in range(share) %}
-    sums[{{ r }}] += run{{ r }}.scale * dot_bytes(xs, run{{ r }}.bytes) - run{{ r }}.offset * x_sum;
+    sums[{{ r }}] = fma(run{{ r }}.scale, dot_bytes(xs, run{{ r }}.bytes), fma(-run{{ r }}.offset, x_sum, sums[{{ r }}]));
     {% endfor %}
   {% endif %}
   }
@@ -60,8 +65,10 @@ fn fetch{{ p }}(rows: vec4u, quad: u32) -> mat4x4f {
   return mat4x4f({% for r in range(4) %}{{ "%s(rows[%d], quad)" % (w.name, r) if r < share else "vec4f()" }}, {% endfor %});
 }
 
-fn products{{ p }}(fetched: mat4x4f, row: u32, quad: u32) -> vec4f {
-  return {{ x.name }}(row, quad) * fetched;
+fn plus_products{{ p }}(so_far: vec4f, fetched: mat4x4f, row: u32, quad: u32) -> vec4f {
+  let xs = {{ x.name }}(row, quad);
+  let columns = transpose(fetched);
+  return fma(xs.wwww, columns[3], fma(xs.zzzz, columns[2], fma(xs.yyyy, columns[1], fma(xs.xxxx, columns[0], so_far))));
 }
 {% endif %}
 {% endmacro %}

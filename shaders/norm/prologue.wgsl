@@ -1,15 +1,39 @@
 {# Defines prepare(row, stores, thread): one workgroup takes a row through some norms, and then may
    round it to bytes. `held` is where a norm leaves its result for this workgroup. If it is folded
-   into a mat-vec, every workgroup repeats it, and only one `stores` what later kernels read. #}
-{% from "common/team.wgsl" import reduction %}
+   into a mat-vec, each workgroup of the row repeats it, and one `stores` what later kernels read. #}
 {% from "matmul/rounding.wgsl" import rounding %}
 {% set norms = prologue | selectattr("eps", "defined") | list %}
 {% set rounder = prologue[-1] if prologue[-1].blocks is defined %}
 {% set whole = prologue[0].x %}
 {% set turns = ceil_div(whole.quads, threads) %}
-{% for norm in norms %}
-{{ reduction("row_sum%d" % loop.index0, "sum", threads, threads, subgroup, "f32") }}
-{% endfor %}
+{% if norms %}
+{% set adders = subgroup or 16 %}
+var<workgroup> squares: array<array<f32, {{ whole.quads }}>, {{ norms | length }}>;
+{{ "var<workgroup> square_sums: array<f32, %d>;" % adders if not subgroup }}
+
+fn some_squares(norm: u32, first: u32) -> f32 {
+  var sum = 0.0;
+  for (var i = 0u; i < {{ ceil_div(whole.quads, adders) }}u; i++) {
+    let quad = i * {{ adders }}u + first;
+    if ({{ "quad < %du" % whole.quads if whole.quads % adders else "true" }}) { sum += squares[norm][quad]; }
+  }
+  return sum;
+}
+
+// The order of this sum does not depend on the size of the workgroup, so folding changes no bit.
+fn sum_of_squares(norm: u32, thread: u32) -> f32 {
+  workgroupBarrier();
+  {% if subgroup %}
+  return subgroupAdd(some_squares(norm, thread % {{ adders }}u));
+  {% else %}
+  for (var i = thread; i < {{ adders }}u; i += {{ threads }}u) { square_sums[i] = some_squares(norm, i); }
+  workgroupBarrier();
+  var sum = 0.0;
+  for (var i = 0u; i < {{ adders }}u; i++) { sum += square_sums[i]; }
+  return sum;
+  {% endif %}
+}
+{% endif %}
 {{ rounding(rounder.x, rounder.blocks) if rounder }}
 
 fn prepare(row: u32, stores: bool, thread: u32) {
@@ -26,11 +50,11 @@ fn prepare(row: u32, stores: bool, thread: u32) {
   var values = loaded_{{ whole.name }};
   {% for norm in norms %}
   {
-    var squares = 0.0;
+    const norm = {{ loop.index0 }}u;
     {% for turn in range(turns) %}
-    if (quads[{{ turn }}] < {{ whole.quads }}u) { squares += dot(values[{{ turn }}], values[{{ turn }}]); }
+    if (quads[{{ turn }}] < {{ whole.quads }}u) { squares[norm][quads[{{ turn }}]] = dot(values[{{ turn }}], values[{{ turn }}]); }
     {% endfor %}
-    let scale = inverseSqrt(row_sum{{ loop.index0 }}(squares, thread) / {{ whole.width }}.0 + {{ norm.eps }});
+    let scale = inverseSqrt(sum_of_squares(norm, thread) / {{ whole.width }}.0 + {{ norm.eps }});
     {% for turn in range(turns) %}
     if (quads[{{ turn }}] < {{ whole.quads }}u) {
       const turn = {{ turn }};

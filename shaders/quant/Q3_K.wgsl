@@ -1,6 +1,6 @@
 // Q3_K: 256 weights as 32 bytes of third bits, 64 of two bits as in Q2_K, a 6-bit scale for each run
 // and an f16 factor; 4 stands for zero, as 32 does in a scale. The scales' top two bits come last.
-{% set layout = {"block_weights": 256, "block_bytes": 110, "extra_start": 96, "extra_bytes": 14, "zero": 4, "scale_weights": 16, "run_step": 2} %}
+{% set layout = {"block_weights": 256, "block_bytes": 110, "extra_start": 96, "extra_bytes": 14, "zero": 4, "scale_weights": 16} %}
 {% macro decode(data) %}
   let high = bit_field({{ data }}[body + run % 2u], run / 2u, 1u);
   let low = bit_field({{ data }}[body + 2u + run / 8u * 2u + run % 2u], run / 2u % 4u * 2u, 2u);

@@ -1,6 +1,6 @@
 // Q6_K: 256 weights as 128 bytes of nibbles, 64 of top two bits, a signed byte of scale for each
 // run and an f16 factor; 32 stands for zero. Each half of the block holds 4 groups of 32.
-{% set layout = {"block_weights": 256, "block_bytes": 210, "extra_start": 208, "extra_bytes": 2, "zero": 32, "scale_weights": 16, "run_step": 2} %}
+{% set layout = {"block_weights": 256, "block_bytes": 210, "extra_start": 208, "extra_bytes": 2, "zero": 32, "scale_weights": 16} %}
 {% macro decode(data) %}
   let side = pair / 4u;
   let group = pair % 4u;

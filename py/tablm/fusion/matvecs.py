@@ -41,7 +41,8 @@ def join_siblings(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
 
 
 def _input(matvec: Dispatch) -> tuple[object, ...]:
-    return matvec.reads["x"].place, matvec.constants["x_rows"]
+    """Siblings take the plan of the first, so the same ones must join for any number of rows."""
+    return matvec.reads["x"].place, "routes" in matvec.reads
 
 
 def _chains(first: Dispatch, later: Dispatch, waits_for: list[View], graph: Graph) -> bool:
@@ -53,15 +54,16 @@ def _chains(first: Dispatch, later: Dispatch, waits_for: list[View], graph: Grap
 
 
 def _matvec_of(parts: Sequence[Dispatch], plan: MatVec, chained: bool) -> Dispatch:
+    x, x_rows = parts[0].reads["x"], parts[0].constants["x_rows"]
+    plan = plan.for_two() if chained and x_rows > 1 else plan
     groups = [ceil_div(part.constants["n"], 4 * plan.teams) for part in parts]
     groups[-1] *= not chained  # it is then done by the workgroups of the part before it
     members = tuple(
         replace(part, constants={**part.constants, "first_quad": 0, "groups": count})
         for part, count in zip(parts, groups, strict=True)
     )
-    x, x_rows = parts[0].reads["x"], parts[0].constants["x_rows"]
     grid = matvec_grid(x, x_rows, sum(groups))
-    constants = {**parts[0].constants, "chained": chained, "groups_across": grid[0]}
+    constants = {**parts[0].constants, **vars(plan), "chained": chained, "groups_across": grid[0]}
     return Dispatch(plan.path, grid, {}, {}, constants, parts=members, shader=plan)
 
 
@@ -86,5 +88,5 @@ def deal_activations(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
         first = step.parts[0] if step.parts else step
         if isinstance(step.shader, MatVec) and layout(first.reads["w"].dtype).quantized:
             x, runs = first.reads["x"], step.shader.runs
-            deal(x, 3 * ceil_div(runs, 2) if x.dtype == "BITS" else 4 * runs)
+            deal(x, 3 if x.dtype == "BITS" else 4 * runs)
     return steps

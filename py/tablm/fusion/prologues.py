@@ -11,16 +11,18 @@ from tablm.ops.norm import Norm
 from tablm.ops.tilings import Rounding
 
 STAGES = (Norm, Rounding)
+CHAIN_THREADS = 256
 MOST_LOADED_QUADS = 6  # of a row, in the registers of each thread
 
 
 def fold_prologues(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
-    """Into their mat-vec, where its plan `folds`."""
+    """Into their mat-vec, where its plan `folds` and a workgroup has one row."""
     kept: list[Dispatch] = []
     for step in steps:
         host, taken = step, 0
         if isinstance(plan := step.shader, MatVec) and plan.folds:
-            for stages in _leading_to((step.parts or (step,))[0].reads["x"], kept):
+            x = (step.parts or (step,))[0].reads["x"]
+            for stages in _leading_to(x, kept) if 1 in (x.rows, plan.together) else ():
                 longer = _into_matvec(step, stages, graph)
                 if not longer or not _fits(longer, plan.threads, graph):
                     break
@@ -32,10 +34,11 @@ def fold_prologues(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
 def chain_prologues(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
     """Into each other, where no mat-vec took them."""
     chained: list[Dispatch] = []
+    whole_subgroup = max(32, graph.device.subgroup_size or 0)
     while steps:
         host, taken = steps[-1], 1
         for stages in _leading_to(next(host.outputs()), steps):
-            threads = min(256, round_up(stages[0].reads["x"].quads, 32))
+            threads = min(CHAIN_THREADS, round_up(stages[0].reads["x"].quads, whole_subgroup))
             longer = _by_themselves(stages, threads, graph)
             if not _fits(longer, threads, graph):
                 break
@@ -65,14 +68,16 @@ def _leading_to(x: View, steps: Sequence[Dispatch]) -> Iterator[Sequence[Dispatc
 def workgroup_bytes(host: Dispatch, threads: int, graph: Graph) -> int:
     held = {view.storage for view in host.outputs() if view.storage.space == "workgroup"}
     sums = 2048 + (0 if graph.device.subgroup_for(threads) else 48 * threads)
-    return sum(storage.size + 256 for storage in held) + sums
+    squares = sum(stage.shader.size for stage in host.prologue if isinstance(stage.shader, Norm))
+    return sum(storage.size + 256 for storage in held) + sums + squares
 
 
 def _fits(host: Dispatch, threads: int, graph: Graph) -> bool:
     first = host.prologue[0]
     loaded = first.reads["x"].quads if isinstance(first.shader, Norm) else 0
+    # What a chain could not take is never folded, as norm/rms.wgsl adds in another order.
     return (
-        loaded <= MOST_LOADED_QUADS * threads
+        loaded <= MOST_LOADED_QUADS * min(threads, CHAIN_THREADS)
         and workgroup_bytes(host, threads, graph) <= graph.device.workgroup_memory
         and graph.can_bind(host)
     )
@@ -104,7 +109,7 @@ def _linked(stages: Sequence[Dispatch], graph: Graph, takers: int) -> list[Dispa
 def _into_matvec(matvec: Dispatch, stages: Sequence[Dispatch], graph: Graph) -> Dispatch | None:
     parts = matvec.parts or (matvec,)
     x, made = parts[0].reads["x"], {view.storage for stage in stages for view in stage.outputs()}
-    if x.rows > 1 or any(view.storage in made for part in parts for view in part.operands()):
+    if any(view.storage in made for part in parts for view in part.operands()):
         return None
     *earlier, last = _linked(stages, graph, len(parts))
     if isinstance(last.shader, Rounding) and not graph.is_private(x, len(parts)):

@@ -24,7 +24,6 @@ class Layout:
         None  # the byte that stands for 0, unless each scale has an offset of its own
     )
     scale_weights: int = 32  # how many share a scale
-    run_step: int = 1  # four runs this far apart have their bits in the same words
     order: tuple[tuple[int, int], ...] = ()  # ranges of a block's bytes, if it is first rearranged
     grid: str = ""  # the table that its indexes point into: see grids.py
 

@@ -10,6 +10,7 @@ from tablm.models import mixtures, qwen35
 from tablm.models.transformer import Settings
 from tablm.nn.experts import Experts, Mixture
 from tablm.ops import Tensor
+from tablm.ops.matvec import MATVEC_ROWS
 from tablm.ops.tape import exactly
 
 
@@ -23,8 +24,8 @@ class ExpertsAndShared(Experts):
 
     def __call__(self, x: Tensor) -> Tensor:
         routes, weight = self.route(x), ops.sigmoid(self.ffn_gate_inp_shexp(x))
-        # Reading x unrounded, as the router does, lets one token's products share its dispatch.
-        with exactly() if x.rows == 1 else nullcontext():
+        # Reading x unrounded, as the router does, lets a step's products share its dispatch.
+        with exactly() if x.rows <= MATVEC_ROWS else nullcontext():
             neurons = ops.silu(self.ffn_gate_shexp(x)) * self.ffn_up_shexp(x)
         shared = self.ffn_down_shexp(nn.point("neurons", neurons)) * weight
         if routes.are_few:  # a mat-vec that rounds x again saves the dispatch of a shared rounding

@@ -142,8 +142,6 @@ def _by_token(x: Tensor, w: Tensor, stack: Stack, routes: Routes, *, joins: bool
     """For each token, a mat-vec with the one matrix that its experts make together."""
     seen = Tensor.empty((stack.rows * (1 if joins else routes.slots), x.width), w.dtype)
     plan = choose_matvec(x.row_range(0, 1), seen)
-    if w.width % (16 * plan.runs):  # a thread's runs must be of one expert
-        plan = replace(plan, runs=min(plan.runs, 2))
     parts = []
     for own, part in stack.slices(w):
         parts.append(y := activation((x.rows, seen.rows)))

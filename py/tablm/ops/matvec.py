@@ -1,13 +1,13 @@
 """The product of a few rows with a matrix, whose time goes to reading the matrix."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tablm import gpu
 from tablm.errors import UnsupportedError
 from tablm.gpu.layout import pieces
 from tablm.gpu.trace import Grid, flat_grid
-from tablm.gpu.view import ceil_div, round_up
+from tablm.gpu.view import ceil_div
 from tablm.ops.launch import on_software, subgroup_for
 from tablm.ops.tensor import Tensor
 from tablm.ops.tilings import as_bytes
@@ -15,6 +15,8 @@ from tablm.ops.tilings import as_bytes
 MATVEC_ROWS = 8
 SMALL = 1 << 27  # weights times rows of x, up to which tiles would leave most of a GPU idle
 LARGE = 1 << 25  # weights, from which repeating a norm in each workgroup costs more than a dispatch
+TINY = 1 << 22  # weights, below which the time goes to waiting, and not to reading them
+FEW_OUTPUTS = 8192  # of all rows of x, below which each row may have its own workgroups
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,21 @@ class MatVec(gpu.Shader):
 
     lanes: int  # threads that read along one row of the matrix
     teams: int  # in a workgroup, each with four rows
-    runs: int = 1  # of quantized weights, that a thread takes from each row in one turn
+    runs: int = 1  # of quantized weights, that a thread takes from each row in a turn: 1 or 2
     rounds: bool = False
     folds: bool = True  # whether each workgroup may repeat the norms before it, to save a dispatch
     share: int = 4  # of a team's rows, that one thread takes
     ahead: int = 1  # turns whose loads start before the prologue
+    together: int = MATVEC_ROWS  # rows of x that share each reading of w
 
     @property
     def threads(self) -> int:
         return self.lanes * 4 // self.share * self.teams
+
+    def for_two(self) -> "MatVec":
+        """For two matrices in the same threads, whose sums would take too many registers."""
+        is_heavy = self.rounds and self.share == 4
+        return replace(self, share=2, teams=ceil_div(self.teams, 2)) if is_heavy else self
 
 
 def suits_matvec(x: Tensor, w: Tensor) -> bool:
@@ -68,43 +76,56 @@ def matvec_grid(x: gpu.View, x_rows: int, workgroups: int) -> Grid:
     return across, ceil_div(x.rows, x_rows), layers
 
 
+def choose_lanes(w: Tensor, runs: int, *, rounds: bool, wide: bool) -> int:
+    """With `runs`, this fixes the order of each sum. So it must not depend on the rows of x: a
+    token's logits are then the same to the bit, whether it is decoded alone or beside others.
+    """
+    weights = w.rows * w.width
+    if rounds:  # the smallest matrices are read in one turn, and larger ones with fewer threads
+        at_once = weights < (TINY if w.width <= 1024 else TINY * 3 // 4)
+    else:
+        at_once = runs > 1 and weights < 2 * TINY
+    turns = 1 if w.width <= 512 or (wide and at_once) else 5 if rounds and weights >= LARGE else 3
+    lanes = 1 << (ceil_div(pieces(w.dtype, w.width) // runs, turns) - 1).bit_length()
+    return min(max(lanes, MATVEC_ROWS), 16 if not wide else 64 if weights >= LARGE else 128)
+
+
 def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
     trace, quantized = gpu.Trace.current(), gpu.layout(w.dtype).quantized
-    device, weights = trace.arena.device, w.rows * w.width
+    device, weights, runs = trace.arena.device, w.rows * w.width, 2 if quantized else 1
     chosen = style(trace.arena.variants.get("matvec", "float"), device)
     rounds = chosen.rounds and quantized and not trace.exact
     if on_software():
         return MatVec(lanes=1, teams=16, rounds=rounds, ahead=0)
+    lanes = choose_lanes(w, runs, rounds=rounds, wide=chosen.wide)
+    folds = weights * max(lanes, 32) < 32 * LARGE  # more lanes make more workgroups
 
-    def plan(turns: int, threads: int, runs: int, share: int, ahead: int) -> MatVec:
+    def plan(threads: int, share: int, ahead: int, together: int = MATVEC_ROWS) -> MatVec:
         # Floats of x are many loads, which all four rows had better share.
-        runs, share = (runs, share) if rounds else (2 if quantized else 1, 4)
+        share = share if rounds else 4
         threads = min(threads, device.most_threads if subgroup_for(threads) else 256)
-        lanes = ceil_div(pieces(w.dtype, w.width) // runs, turns)
-        lanes = round_up(lanes, 8 * share) if lanes > 8 * share else 1 << (lanes - 1).bit_length()
-        lanes = min(lanes, threads * share // 4, 64 if weights >= LARGE else 256)
-        lanes = lanes if chosen.wide else min(lanes, 16)
-        teams = threads * share // 4 // lanes
-        return MatVec(lanes, teams, runs, rounds, weights < LARGE, share, ahead)
+        teams = max(1, threads * share // 4 // lanes)
+        return MatVec(lanes, teams, runs, rounds, folds, share, ahead, together)
 
-    if x.rows > 1:  # adding up across lanes costs more with each row
-        return plan(6 if w.rows >= 8 * w.width else 3, 128, runs=2, share=2, ahead=0)
-    if weights >= LARGE or not quantized or not chosen.wide:
-        share = 2 if gpu.layout(w.dtype).grid else 4  # more threads hide the wait for a lookup
-        return plan(3 if w.width > 512 else 1, 128, runs=2, share=share, ahead=1)
-    if rounds and weights > LARGE // 8 and w.width in range(2048, 3073, 256):  # fills 16 lanes
-        return plan(3, 256, runs=4, share=1, ahead=0)
-    # A small matrix is read all at once. A larger one needs less work for each weight.
-    if weights < LARGE // 4:
-        return plan(1, 256, runs=2, share=2, ahead=1)
-    if weights < LARGE // 2 or w.width % 64 or not rounds:
-        return plan(3, 256, runs=2, share=2, ahead=1)
-    return plan(3, 512, runs=4, share=1, ahead=0)
+    if not chosen.wide:
+        return plan(128, share=4, ahead=1) if x.rows == 1 else plan(128, share=2, ahead=0)
+    if weights < TINY and x.rows <= MATVEC_ROWS:
+        # It leaves a large GPU idle, so each row or two of x reads it again.
+        if x.rows == 1 or (x.rows * w.rows < FEW_OUTPUTS and x.rows * weights < 4 * TINY):
+            return plan(256, share=2, ahead=3, together=1)
+        if x.rows % 2 == 0:
+            return plan(128, share=2, ahead=0, together=2)
+    if x.rows > 1:  # with many rows, loading x costs more than registers do
+        return plan(128, share=4 if x.rows > (2 if weights >= LARGE else 4) else 2, ahead=0)
+    if not rounds:
+        return plan(256 if quantized and weights < LARGE else 128, share=4, ahead=1)
+    # Fewer and larger workgroups repeat the prologue less often.
+    return plan(128 if not folds else 256 if lanes <= 16 else 512, share=2, ahead=0)
 
 
 def matvec(x: Tensor, w: Tensor, y: Tensor, first_quad: int) -> None:
-    x_rows = min(x.rows, MATVEC_ROWS)
-    launch_matvec(choose_matvec(x, w), x, {"w": w}, y, w.rows, x_rows, first_quad)
+    plan = choose_matvec(x, w)
+    launch_matvec(plan, x, {"w": w}, y, w.rows, min(x.rows, plan.together), first_quad)
 
 
 def launch_matvec(
