@@ -60,3 +60,18 @@ def test_every_kernel_keeps_to_the_default_limits(name, rows, monkeypatch):
         views = kernel.specialize(step)[1]
         assert len(views) <= 8
         assert max(kernel.bound_range(view)[1] for view in views) <= 128 << 20
+
+
+@pytest.mark.parametrize("name", ["qwen3.5-35b-a3b", "gemma4-26b-a4b", "qwen3.8-27b"])
+@pytest.mark.parametrize("limits", [{}, SMALLEST], ids=["nvidia", "smallest"])
+def test_sums_have_one_order_for_any_few_rows(name, limits, monkeypatch):
+    """tests/browser/test_few_rows.py shows that these plans then give the same bits."""
+    paper_gpu.install(monkeypatch)
+
+    def orders(rows):
+        steps = planned(name, paper_gpu.PaperDevice(**limits), rows)
+        products = [step for step in steps if step.kernel == "matmul/matvec"]
+        assert products
+        return [[step.constants[key] for key in ("lanes", "runs", "subgroup")] for step in products]
+
+    assert orders(1) == orders(2) == orders(5) == orders(8)
