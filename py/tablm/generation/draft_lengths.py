@@ -129,7 +129,8 @@ class DraftLengths:
         if asked and ready == [plain]:  # whoever names a drafter expects to see it at work
             return best
         chosen = max(ready, key=gains.__getitem__)
-        self._forgone += (self._seconds(chosen) or 0) * (1 - gains[chosen] / gains[best])
+        gain = 1 if chosen == plain else gains[chosen]
+        self._forgone += (self._seconds(chosen) or 0) * (1 - gain / gains[best])
         if chosen != best and self._forgone > WORTH_COMPILING and not self.compiling:
             self.compiling = asyncio.ensure_future(self._compile(best, members))
         return chosen
