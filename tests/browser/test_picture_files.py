@@ -121,17 +121,26 @@ async def test_every_kind_of_source(served):
             await tablm.Picture(missing).open()
 
 
-async def test_only_the_last_picture_stays_decoded_and_only_until_it_is_resized(photos):
-    from tablm.pictures import files
+@pytest.fixture
+def two_files():
+    return encoded(noise(11, 7)), encoded(noise(12, 7))
 
-    first = await tablm.Picture(photos["plain.png"][0]).open()
-    (bitmap,) = files._spare.values()
-    second = await tablm.Picture(photos["plain.jpg"][0]).open()
+
+async def test_only_the_last_picture_stays_decoded_and_only_until_it_is_resized(two_files):
+    from tablm.pictures.bitmaps import _spare
+
+    first = await tablm.Picture(two_files[0]).open()
+    (bitmap,) = _spare.values()
+    second = await tablm.Picture(two_files[1]).open()
     assert bitmap.width == 0  # as it is once closed
-    (bitmap,) = files._spare.values()
+    (bitmap,) = _spare.values()
+    await second.thumbnail()
+    assert bitmap.width == 12
     await second.pixels()
     assert bitmap.width == 0
-    assert distance(await first.pixels(), photos["plain.png"][1]) == 0
+    assert (await tablm.Picture(two_files[0]).open()).width == 11
+    assert not _spare  # a file that is known needs no decoding
+    assert distance(await first.pixels(), noise(11, 7)) == 0
 
 
 async def test_arrays_are_copied_and_known_by_their_pixels():

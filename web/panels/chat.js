@@ -26,7 +26,9 @@ const MARKUP = `
   <form data-part="form" class="composer">
     <ul data-part="attached" class="pictures removable" aria-label="Attached pictures" hidden></ul>
     <textarea data-part="message" rows="2" aria-label="Message" placeholder="Write a message"></textarea>
-    <button data-part="attach" type="button" class="quiet">Attach</button>
+    <button data-part="attach" type="button" class="quiet attach" aria-label="Attach" title="Attach pictures">
+      <svg viewBox="0 0 20 20" aria-hidden="true"><path d="M14 6v7.5a4 4 0 0 1-8 0v-8.5a2.5 2.5 0 0 1 5 0v8a1 1 0 0 1-2 0v-6.5"/></svg>
+    </button>
     <input data-part="files" type="file" accept="image/*" multiple hidden>
     <button data-part="toggle" type="button" class="quiet">Settings <span data-part="changed" class="badge" aria-hidden="true" hidden></span></button>
     <div class="actions">

@@ -1,6 +1,5 @@
 """Pictures that are given as files: reading them, and having the browser decode them."""
 
-import asyncio
 import base64
 import functools
 from pathlib import Path
@@ -15,10 +14,6 @@ from tablm.storage.sources import BlobSource
 
 EVERYWHERE = ("JPEG", "PNG", "WebP", "GIF", "AVIF", "BMP")
 PIECE_BYTES = 4_000_000
-SPARE_SECONDS = 10
-
-# The picture that was opened last is about to be resized, so its bitmap is worth keeping a moment.
-_spare: dict[bytes, JsValue] = {}
 
 
 @functools.cache
@@ -102,18 +97,3 @@ async def decode(blob: JsValue, name: str, kind: str) -> JsValue:
             f"{name} is in the {kind} format, which this browser cannot decode here. "
             "Save it as JPEG or PNG."
         ) from None
-
-
-def keep_briefly(digest: bytes, bitmap: JsValue) -> None:
-    _drop_spare()
-    _spare[digest] = bitmap
-    asyncio.get_running_loop().call_later(SPARE_SECONDS, _drop_spare)
-
-
-def take_kept(digest: bytes) -> JsValue | None:
-    return _spare.pop(digest, None)
-
-
-def _drop_spare() -> None:
-    while _spare:
-        _spare.popitem()[1].close()

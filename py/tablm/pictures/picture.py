@@ -1,7 +1,6 @@
 """A picture, whatever it was given as."""
 
 import asyncio
-import contextlib
 import functools
 import os
 from pathlib import Path
@@ -13,7 +12,7 @@ from tablm import browser
 from tablm.arguments import check_choice
 from tablm.browser import JsValue
 from tablm.errors import UsageError, check_range, shown
-from tablm.pictures import arrays, files, limits
+from tablm.pictures import arrays, bitmaps, files, limits
 from tablm.pictures.resampling import FILTERS, Pixels, Size, resampled
 from tablm.storage import http
 from tablm.storage.sources import is_file
@@ -67,31 +66,37 @@ class Picture:
         kind = files.checked_kind(data, self.name)
         blob = browser.blob([data])  # a copy, since a picked file may change on its disk
         digest = await _sha256(data)
-        bitmap = await files.decode(blob, self.name, kind)
-        files.keep_briefly(digest, bitmap)
-        limits.check_pixels(self.name, bitmap.width, bitmap.height)
+        size = await bitmaps.size_of(digest, lambda: files.decode(blob, self.name, kind))
+        limits.check_pixels(self.name, *size)
         self._source, self._kind, self.digest = blob, kind, digest
-        self.width, self.height = bitmap.width, bitmap.height
+        self.width, self.height = size
 
     async def pixels(self, size: Size | None = None, resample: str = "bicubic") -> Pixels:
         """RGB bytes of [height, width, 3], at `size`, which is (width, height)."""
         await self.open()
-        own = self.width, self.height
-        size = _checked(own if size is None else size, resample)
+        size = _checked((self.width, self.height) if size is None else size, resample)
+        return await self._pixels(size, resample, needed_again=False)
+
+    async def _pixels(self, size: Size, resample: str, *, needed_again: bool) -> Pixels:
         if isinstance(self._source, np.ndarray):
             return await _resized(self._source, size, resample)
-        bitmap = files.take_kept(self.digest)
+        bitmap = bitmaps.take(self.digest)
         bitmap = bitmap or await files.decode(self._source, self.name, self._kind)
-        with contextlib.closing(bitmap):
+        try:
             rows_of = functools.partial(files.decoder().rows, bitmap)
-            return await resampled(rows_of, own, size, resample)
+            return await resampled(rows_of, (self.width, self.height), size, resample)
+        finally:
+            if needed_again:
+                bitmaps.keep(self.digest, bitmap)
+            else:
+                bitmap.close()
 
     async def thumbnail(self) -> bytes:
         """A small JPEG, to show."""
         await self.open()
         scale = min(1, THUMBNAIL_SIDE / max(self.width, self.height))
         size = max(1, round(self.width * scale)), max(1, round(self.height * scale))
-        rgba = arrays.rgba_of(await self.pixels(size, "bilinear")).reshape(-1)
+        rgba = arrays.rgba_of(await self._pixels(size, "bilinear", needed_again=True)).reshape(-1)
         return bytes((await files.decoder().jpegOf(browser.to_js(rgba), *size)).to_bytes())
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tablm import gpu
 from tablm.browser import JsValue
 from tablm.gpu.view import ceil_div
+from tablm.tasks import together
 
 Floats = NDArray[np.float64]
 Pixels = NDArray[np.uint8]
@@ -100,8 +101,10 @@ async def resampled(
         with gpu.Arena(await gpu.device()) as arena:
             counts = strip_rows * width, columns * height, new[1] * columns
             strip, narrowed, result = (_words(arena, count) for count in counts)
-            first_pass = await _pass(arena, strip, narrowed, strip_rows, band)
-            second_pass = await _pass(arena, narrowed, result, columns, down)
+            first_pass, second_pass = await together(
+                _pass(arena, strip, narrowed, strip_rows, band),
+                _pass(arena, narrowed, result, columns, down),
+            )
             for top in range(0, height, strip_rows):
                 rows = min(strip_rows, height - top)
                 arena.write_bytes(strip, rows_of(top, rows))
