@@ -5,6 +5,7 @@
     python full_size_gguf.py qwen3.5-35b-a3b VOCAB.gguf OUT.gguf [--layers N]  21.2 GB
     python full_size_gguf.py gemma4-26b-a4b  VOCAB.gguf OUT.gguf [--layers N]  16.8 GB
     python full_size_gguf.py gemma4-e2b-assistant VOCAB.gguf OUT.gguf      0.1 GB
+    python full_size_gguf.py gemma4-e2b-mmproj VOCAB.gguf OUT.gguf         0.4 GB
 
 `--mtp` adds a Qwen's MTP block, and leaves the other tensors as they are.
 `--type IQ3_S`, or another IQ type or MXFP4, takes the place of Q4_K.
@@ -63,7 +64,7 @@ class Tensor:
         if self.values is not None:
             return self.values.astype(np.float32)
         std = self.std or self.shape[-1] ** -0.5
-        if self.type in (Q.F32, Q.BF16):
+        if self.type in (Q.F32, Q.F16, Q.BF16):
             weights = rng.standard_normal(self.shape, dtype=np.float32) * np.float32(std)
             return gguf.quantize(weights, self.type)
         return random_blocks(self.type, int(np.prod(self.shape)) // 256, std)
@@ -358,9 +359,35 @@ def mtp_block(out: gguf.GGUFWriter, tensors: list[Tensor], layers: int) -> Itera
 
 
 # Each with its architecture, its vocabulary and its layers.
+def gemma4_e2b_mmproj(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
+    width, ffn, head = 768, 3072, 64
+    out.add_string("clip.vision.projector_type", "gemma4v")
+    add_metadata(out, {
+        "vision.block_count": layers, "vision.embedding_length": width, "vision.patch_size": 16,
+        "vision.feed_forward_length": ffn, "vision.attention.head_count": width // head,
+        "vision.attention.layer_norm_epsilon": 1e-6, "vision.projection_dim": 1536,
+    })  # fmt: skip
+    yield Tensor("mm.input_projection.weight", (1536, width), Q.F16)
+    yield Tensor("v.patch_embd.weight", (width, 3, 16, 16), std=768**-0.5)
+    yield Tensor("v.position_embd.weight", (2, 10240, width), std=0.3)
+    shapes = dict.fromkeys(("attn_q", "attn_k", "attn_v", "attn_out"), (width, width))
+    shapes |= {"ffn_gate": (ffn, width), "ffn_up": (ffn, width), "ffn_down": (width, ffn)}
+    for b in (f"v.blk.{layer}." for layer in range(layers)):
+        for name, shape in shapes.items():
+            yield Tensor(f"{b}{name}.weight", shape, Q.F16)
+            for side in "input", "output":
+                yield vector(f"{b}{name}.{side}_min", 1, -6, -3)
+                yield vector(f"{b}{name}.{side}_max", 1, 3, 6)
+        for name in "ln1", "ln2", "attn_post_norm", "ffn_post_norm":
+            yield vector(f"{b}{name}.weight", width)
+        yield vector(b + "attn_q_norm.weight", head)
+        yield vector(b + "attn_k_norm.weight", head, 0.1, 0.3)  # scores are unscaled
+
+
 MODELS = {
     "gemma4-e2b": (lambda out, _: gemma4_e2b(out), "gemma4", "gemma4", 35),
     "gemma4-e2b-assistant": (gemma4_e2b_assistant, "gemma4-assistant", "gemma4", 4),
+    "gemma4-e2b-mmproj": (gemma4_e2b_mmproj, "clip", None, 16),
     "gemma4-26b-a4b": (gemma4_26b_a4b, "gemma4", "gemma4", 30),
     "qwen3.8-27b": (qwen38_27b, "qwen35", "qwen35", 64),
     "qwen3.5-35b-a3b": (qwen35_35b_a3b, "qwen35moe", "qwen35", 40),
@@ -455,8 +482,9 @@ def main() -> None:
     tensors = list(make(out, options.layers or layers))
     if options.mtp:
         tensors += list(mtp_block(out, tensors, options.layers or layers))
-    size = next(t.shape[0] for t in tensors if t.name == "token_embd.weight")
-    copy_tokenizer(out, options.vocabulary, vocabulary, size)
+    if vocabulary:
+        size = next(t.shape[0] for t in tensors if t.name == "token_embd.weight")
+        copy_tokenizer(out, options.vocabulary, vocabulary, size)
     for t in tensors:
         t.type = Q[options.type] if t.type == Q.Q4_K else t.type
     write(out, tensors, options.out)

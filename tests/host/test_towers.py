@@ -1,0 +1,83 @@
+"""The sizes that towers give pictures, which file holds one, and its kernels on a real GPU."""
+
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tablm import gpu
+from tablm.formats.gguf import Header, TensorInfo
+from tablm.formats.hyperparameters import Hyperparameters
+from tablm.loading import weights
+from tablm.storage.choosing import tower_for
+from tablm.tuning.profiles import profile_for
+from tablm.vision.gemma4 import Gemma4
+from tablm.vision.qwen35 import Qwen35
+from tablm.vision.runner import Runner
+from tablm.vision.smolvlm import SmolVLM
+from tests.host import paper_gpu
+from tests.host.test_dataset import synchronous
+from tests.oracles import goldens, towers
+
+FAMILIES = {"gemma4-280": Gemma4, "qwen35": Qwen35, "smolvlm": SmolVLM}
+
+
+def tower_of(name, width=768):
+    settings = {
+        "embedding_length": width, "attention.head_count": 12, "block_count": 1,
+        "patch_size": towers.CASES[name].patch, "image_size": towers.SIZES["idefics3"],
+        "preproc_image_size": towers.SMOL_LONGEST,
+    }  # fmt: skip
+    metadata = {"general.architecture": "clip"} | {f"clip.vision.{k}": v for k, v in settings.items()}
+    shapes = {"blk.0.ffn_up.weight": (4 * width, width), "position_embd.weight": (20480, width)}
+    tensors = {key: TensorInfo(key, shape, "F16", 0) for key, shape in shapes.items()}
+    model = SimpleNamespace(config=SimpleNamespace(width=1536))
+    return FAMILIES[name](Hyperparameters(Header(metadata, tensors), name, None), model)
+
+
+@pytest.mark.parametrize("name", towers.RESIZING)
+def test_sizes_are_those_of_transformers(name):
+    tower, expected = tower_of(name), np.load(goldens.path("towers"))[f"{name}.sizes"]
+    assert [[*tower.layout(*each, None).sizes[-1]] for each in towers.shapes()] == expected.tolist()
+
+
+@pytest.mark.parametrize("name", towers.RESIZING)
+def test_a_bound_holds_for_any_shape(name):
+    tower, least = tower_of(name), 16 if name == "smolvlm" else 1
+    for shape in *towers.shapes(), (16000, 1), (1, 16000):
+        for most in least, 17, 64, 65, 280, 10**6:
+            layout = tower.layout(*shape, most)
+            assert 0 < layout.tokens <= most
+            assert tower.bucket(layout.rows * layout.columns)
+
+
+def test_which_file_beside_a_model_is_its_tower():
+    unnamed = ["m-Q4_K_M.gguf", "m-Q8_0.gguf", *(f"mmproj-{t}.gguf" for t in ("BF16", "F16", "F32"))]
+    assert tower_for("m-Q4_K_M.gguf", unnamed) == "mmproj-F16.gguf"
+    assert tower_for("m-Q4_K_M.gguf", [*unnamed, "other-Q4_K_M.gguf"]) is None
+    named = ["a-Q8_0.gguf", "b-Q8_0.gguf", "mmproj-a-f16.gguf", "b.mmproj-Q8_0.gguf"]
+    assert [tower_for(main, named) for main in named[:2]] == named[2:]
+
+
+@synchronous
+async def test_a_real_gpu_gets_its_matrix_kernels_and_few_programs(monkeypatch):
+    paper_gpu.install(monkeypatch)
+    tower, arena = tower_of("gemma4-280"), gpu.Arena(device := paper_gpu.PaperDevice())
+    arena.variants = {job: best for job, (best, *_) in profile_for(device)[0].preferences.items()}
+    infos = {key: TensorInfo(key, w.shape, "F16", 0) for key, w in tower.parameters().items()}
+    weights.allocate(tower, infos, arena)
+    runner = Runner(tower, arena, exact=False)
+    for shape in towers.shapes()[:8]:
+        await runner.run(np.zeros((*tower.layout(*shape, None).sizes[0], 3), np.uint8))
+    ((program, _),) = runner._programs.values()
+    kernels = {step.kernel for step in program.dispatches if step.kernel.startswith(("matmul", "att"))}
+    assert kernels - {"matmul/add_splits"} == {"matmul/matrix", "attention/append", "attention/matrix"}
+
+
+def test_text_imports_no_tower():
+    script = "import sys, tablm; tablm.models.families(); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "tablm.generation.model" in imported
+    assert not [name for name in imported if name.startswith("tablm.vision")]
