@@ -89,14 +89,19 @@ for make, size in (jpeg, options.size), (jpeg, (1600, 1200)), (array, (1024, 768
     sources = [await make(*size) for _ in range(2 * options.runs)]
     total = statistics.median([await whole(each) for each in sources[::2]])
     split = np.median([await parts(each) for each in sources[1::2]], 0)
-    print(f"| {make.__name__}, {size[0]} × {size[1]} |", *(f"{1e3 * s:.1f} |" for s in (total, *split)))
+    print(
+        f"| {make.__name__}, {size[0]} × {size[1]} |",
+        *(f"{1e3 * s:.1f} |" for s in (total, *split)),
+    )
 
 (program, _), seconds = next(iter(runner._programs.values())), Counter()
 has_clock = "timestamp-query" in runner.arena.device.features
 timed = await program.time_dispatches() if has_clock else [0] * len(program.dispatches)
 for step, own in zip(program.dispatches, timed, strict=True):
     seconds[step.kernel] += own
-print("The tower's kernels, on a full bucket:", {k: f"{1e3 * s:.2f} ms" for k, s in seconds.items()})
+print(
+    "The tower's kernels, on a full bucket:", {k: f"{1e3 * s:.2f} ms" for k, s in seconds.items()}
+)
 
 picture = await tablm.Picture(photo(1024, 768)).open()
 tile, *_ = await tower.tiles(picture, tower.layout(1024, 768, options.tokens))
@@ -105,5 +110,7 @@ for each in runner, (exact := Runner(tower, runner.arena, exact=True)):
     (output,) = (await each.run(tile)).values()
     outputs.append(await runner.arena.read(output))
 apart = np.linalg.norm(outputs[0] - outputs[1]) / np.linalg.norm(outputs[1])
-print(f"The fast tower is {apart:.1e} from the exact one. It holds {runner.arena.bytes_held / 1e6:,.0f} MB.")
+print(
+    f"The fast tower is {apart:.1e} from the exact one. It holds {runner.arena.bytes_held / 1e6:,.0f} MB."
+)
 assert apart < GATE

@@ -21,6 +21,7 @@ from tablm.training.config import PRESETS
 from tests.browser.remote import Remote
 from tests.browser.runs import delete_all_runs
 from tests.browser.support import fetch
+from tests.oracles import towers
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
@@ -34,6 +35,10 @@ ON_THE_HUB = {
     **{
         f"HuggingFaceTB/SmolLM2-135M-Instruct/{name}": f"qwen2/{name}"
         for name in ("config.json", "model.safetensors", "tokenizer.json")
+    },
+    **{
+        f"{towers.REAL}/{name}": f"smolvlm/{name}"
+        for name in ("model.safetensors", *(f"{stem}.json" for stem in towers.DOCUMENTS))
     },
     **{
         f"{repository}/{name}": f"encoders/{'bert-reranker' if 'marco' in short else 'bert'}/{name}"
@@ -64,6 +69,7 @@ def files(library, tmp_path_factory):
     shutil.copy(ROOT / "tests/oracles/expected/llama.reference.npz", folder)
     for name in "bert", "bert-reranker":
         encoders.write_tiny(name, library / "encoders" / name)
+    towers.write("smolvlm", library)
     return folder
 
 

@@ -69,7 +69,11 @@ async def expected_of(files, name):
 def last_turn(model, name, **options):
     """The reply to the oracle's conversation."""
     bound = {"image_tokens": towers.CASES[name].image_tokens}
-    return model._turns([], {}).begin(towers.conversation(WIDE, TALL), GREEDY | bound | options).finish()
+    return (
+        model._turns([], {})
+        .begin(towers.conversation(WIDE, TALL), GREEDY | bound | options)
+        .finish()
+    )
 
 
 async def check_conversation(model, name, expected, gate=GATE):
@@ -164,7 +168,13 @@ async def test_a_batch_with_pictures_across_the_ends_of_passes(files, name, monk
 @pytest.mark.parametrize(("name", "drafter"), [("qwen35", "mtp-qwen35/"), ("gemma4", "assistant/")])
 async def test_drafts_give_the_same_tokens(files, name, drafter):
     model = await loaded(files, name, drafter=f"{files}drafters/{drafter}")
-    options = {"images": [TALL], "image_tokens": 20, "max_tokens": 12, "seed": 3, "ignore_eos": True}
+    options = {
+        "images": [TALL],
+        "image_tokens": 20,
+        "max_tokens": 12,
+        "seed": 3,
+        "ignore_eos": True,
+    }
     options |= {"repetition_penalty": 1.2, "presence_penalty": 0.5}
     plain = await model.generate(towers.TEXT, draft=None, **options)
 
@@ -184,11 +194,15 @@ async def test_drafts_give_the_same_tokens(files, name, drafter):
 async def test_edits_reach_into_the_tower(files):
     model, name = await loaded(files, "smolvlm"), "vision.layer.0"
     own, theirs = WIDE, 255 - WIDE
-    found = await model.activations("Hello", images=[theirs], keep=["vision.layer.*", "logits"], last=1)
+    found = await model.activations(
+        "Hello", images=[theirs], keep=["vision.layer.*", "logits"], last=1
+    )
     assert list(found) == [name, "vision.layer.1", "logits"]
     before = await model.logits("Hello", images=[own], last=1)
     edit = {name: lambda _: found[name]}
-    assert error(await model.logits("Hello", images=[own], last=1, edit=edit), found["logits"]) < GATE
+    assert (
+        error(await model.logits("Hello", images=[own], last=1, edit=edit), found["logits"]) < GATE
+    )
     assert error(before, found["logits"]) > 0.01
     assert error(await model.logits("Hello", images=[own], last=1), before) < 1e-6
     edited = await model.generate("Hello", images=[own], edit=edit, **GREEDY)
@@ -232,7 +246,9 @@ async def test_refusals_lose_nothing(files, monkeypatch):
         with pytest.raises(tablm.Error, match=cause):
             await chat.send("Hello", **{"images": [WIDE], **sent})
         assert len(chat.messages) == 1
-        assert await model.sees() == ("only text" not in cause and options.get("mmproj", "") not in ("auto", None))
+        assert await model.sees() == (
+            "only text" not in cause and options.get("mmproj", "") not in ("auto", None)
+        )
         model.close()
 
 
@@ -257,18 +273,27 @@ async def test_it_is_downloaded_late_and_cached_with_the_model(served, files, fo
     own = {"g-Q4_K_M.gguf": "gemma3.gguf", "mmproj-F16.gguf": "mmproj-gemma3.gguf"}
     own["mmproj-F32.gguf"] = "mmproj-qwen35.gguf"
     if form == "folder":
-        stems = "config", "tokenizer", "chat_template", "preprocessor_config"
-        own = {n: f"gemma3/{n}" for n in ("model.safetensors", *(f"{stem}.json" for stem in stems))}
+        own = {
+            n: f"gemma3/{n}"
+            for n in ("model.safetensors", *(f"{stem}.json" for stem in towers.DOCUMENTS))
+        }
     remote = await Remote.open(served, monkeypatch, {f"own/g/{k}": v for k, v in own.items()})
     monkeypatch.setattr(weights, "LARGEST_GAP", 64)
-    model, expected = await tablm.load("own/g", precision="exact"), await expected_of(files, "gemma3")
+    model, expected = (
+        await tablm.load("own/g", precision="exact"),
+        await expected_of(files, "gemma3"),
+    )
     held, reports = model.gpu_bytes, []
     assert await model.sees()
-    assert not [e for e in await remote.set() if "mmproj" in e["path"] or "preprocessor" in e["path"]]
+    assert not [
+        e for e in await remote.set() if "mmproj" in e["path"] or "preprocessor" in e["path"]
+    ]
     assert model.gpu_bytes == held
     cancelled = model.stream("Hello", images=[TALL], progress=lambda *_: cancelled.cancel())
     assert (await cancelled.finish()).finish_reason == "cancelled"
-    await model.chat().send("Hello", images=[TALL], max_tokens=1, progress=lambda *both: reports.append(both))
+    await model.chat().send(
+        "Hello", images=[TALL], max_tokens=1, progress=lambda *both: reports.append(both)
+    )
     assert reports[0][0] == 0 < reports[-1][0] == reports[-1][1]
     (await tablm.load("own/g", precision="exact")).close()  # which leaves the tower's copy alone
     (cached,) = await tablm.cached_models()
@@ -293,7 +318,10 @@ async def test_picked_files_and_a_lost_gpu(files, monkeypatch):
 
 @pytest.mark.targets("chromium")
 async def test_the_trained_smolvlm_answers_as_in_transformers(files, smolvlm):
-    model, expected = await tablm.load(smolvlm, cache=False, context=96), await expected_of(files, "real")
+    model, expected = (
+        await tablm.load(smolvlm, cache=False, context=96),
+        await expected_of(files, "real"),
+    )
     options = {"image_tokens": 64, "temperature": 0, "max_tokens": towers.REAL_TOKENS}
     out = await model.chat().send(towers.QUESTION, images=[towers.red_circle()], **options)
     assert out.stats.prompt_tokens == expected["prompt_tokens"]

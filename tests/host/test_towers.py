@@ -8,18 +8,21 @@ import numpy as np
 import pytest
 
 from tablm import gpu
-from tablm.formats.gguf import Header, TensorInfo
+from tablm.formats.gguf import Header, TensorInfo, read_header
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.loading import weights
 from tablm.storage.choosing import tower_for
+from tablm.text import tokenizer_from_gguf
+from tablm.text.template import TILE_ID, ChatTemplate, Expansions
 from tablm.tuning.profiles import profile_for
 from tablm.vision.gemma4 import Gemma4
 from tablm.vision.qwen35 import Qwen35
 from tablm.vision.runner import Runner
 from tablm.vision.smolvlm import SmolVLM
 from tests.host import paper_gpu
+from tests.host.scripted import run
 from tests.host.test_dataset import synchronous
-from tests.oracles import goldens, towers
+from tests.oracles import downloads, goldens, small_vocabularies, towers
 
 FAMILIES = {"gemma4-280": Gemma4, "qwen35": Qwen35, "smolvlm": SmolVLM}
 
@@ -30,7 +33,9 @@ def tower_of(name, width=768):
         "patch_size": towers.CASES[name].patch, "image_size": towers.SIZES["idefics3"],
         "preproc_image_size": towers.SMOL_LONGEST,
     }  # fmt: skip
-    metadata = {"general.architecture": "clip"} | {f"clip.vision.{k}": v for k, v in settings.items()}
+    metadata = {"general.architecture": "clip"} | {
+        f"clip.vision.{k}": v for k, v in settings.items()
+    }
     shapes = {"blk.0.ffn_up.weight": (4 * width, width), "position_embd.weight": (20480, width)}
     tensors = {key: TensorInfo(key, shape, "F16", 0) for key, shape in shapes.items()}
     model = SimpleNamespace(config=SimpleNamespace(width=1536))
@@ -54,7 +59,11 @@ def test_a_bound_holds_for_any_shape(name):
 
 
 def test_which_file_beside_a_model_is_its_tower():
-    unnamed = ["m-Q4_K_M.gguf", "m-Q8_0.gguf", *(f"mmproj-{t}.gguf" for t in ("BF16", "F16", "F32"))]
+    unnamed = [
+        "m-Q4_K_M.gguf",
+        "m-Q8_0.gguf",
+        *(f"mmproj-{t}.gguf" for t in ("BF16", "F16", "F32")),
+    ]
     assert tower_for("m-Q4_K_M.gguf", unnamed) == "mmproj-F16.gguf"
     assert tower_for("m-Q4_K_M.gguf", [*unnamed, "other-Q4_K_M.gguf"]) is None
     named = ["a-Q8_0.gguf", "b-Q8_0.gguf", "mmproj-a-f16.gguf", "b.mmproj-Q8_0.gguf"]
@@ -72,8 +81,49 @@ async def test_a_real_gpu_gets_its_matrix_kernels_and_few_programs(monkeypatch):
     for shape in towers.shapes()[:8]:
         await runner.run(np.zeros((*tower.layout(*shape, None).sizes[0], 3), np.uint8))
     ((program, _),) = runner._programs.values()
-    kernels = {step.kernel for step in program.dispatches if step.kernel.startswith(("matmul", "att"))}
-    assert kernels - {"matmul/add_splits"} == {"matmul/matrix", "attention/append", "attention/matrix"}
+    kernels = {
+        step.kernel for step in program.dispatches if step.kernel.startswith(("matmul", "att"))
+    }
+    assert kernels - {"matmul/add_splits"} == {
+        "matmul/matrix",
+        "attention/append",
+        "attention/matrix",
+    }
+
+
+@pytest.mark.parametrize(
+    ("family", "vocabulary", "template", "written"),
+    [
+        ("gemma4-280", "gemma-4", "google-gemma-4-31B-it", ["<|image>", "<image|>"]),
+        ("qwen35", "qwen35", "Qwen3.5-4B", ["<|vision_start|>", "<|vision_end|>"]),
+    ],
+)
+def test_real_templates_frame_a_picture(family, vocabulary, template, written):
+    data, tower = downloads.vocabulary(vocabulary).read_bytes(), tower_of(family)
+
+    async def read(offset, length):
+        return data[offset : offset + length]
+
+    tokenizer = tokenizer_from_gguf(run(read_header(read, len(data), vocabulary)).metadata)
+    chat = ChatTemplate(downloads.template(template).read_text("utf-8"), tokenizer)
+    messages = [
+        {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": tower.marker}]},
+        {"role": "assistant", "content": tower.marker},
+        {"role": "user", "content": "Hello"},
+    ]
+    ids = chat.encode(messages, Expansions(tower.marker, [tower.layout(9, 9, None).text]))
+    (place,) = (at for at, id in enumerate(ids) if id == TILE_ID)
+    assert [tokenizer.decode([ids[place + step]]) for step in (-1, 1)] == written
+    assert tokenizer._vocabulary.special[tower.marker] not in ids
+    assert tower.filler in tokenizer._vocabulary.special
+
+
+def test_a_template_that_takes_only_parts_gets_them():
+    source = """{% for part in messages[0].content %}
+    {{- '<image>' if part.type == 'image' else part.text }}{% endfor %}"""
+    tokenizer = tokenizer_from_gguf(small_vocabularies.qwen(512, "qwen2"))
+    ids = ChatTemplate(source, tokenizer).encode([{"role": "user", "content": "Hello"}])
+    assert tokenizer.decode(ids) == "Hello"
 
 
 def test_text_imports_no_tower():

@@ -28,7 +28,9 @@ def processor_of(name: str, folder: Path) -> Any:
     words = tokenizers.Tokenizer.from_str(json.dumps(document))
 
     def tokenizer(**named: str) -> Any:
-        return hf.PreTrainedTokenizerFast(tokenizer_object=words, extra_special_tokens=named, pad_token=case.tokens[-1])
+        return hf.PreTrainedTokenizerFast(
+            tokenizer_object=words, extra_special_tokens=named, pad_token=case.tokens[-1]
+        )
 
     if case.kind == "gemma4v":
         own = dict(zip(("image_token", "boi_token", "eoi_token"), case.tokens, strict=True))
@@ -96,7 +98,9 @@ def remake(name: str, scratch: Path) -> dict[str, Any]:
     pictures = [torch.from_numpy(each).permute(2, 0, 1) for each in towers.pictures()]
 
     def inputs_of(text: str) -> Any:
-        return processor(text=[text], images=[pictures], return_tensors="pt", add_special_tokens=False)
+        return processor(
+            text=[text], images=[pictures], return_tensors="pt", add_special_tokens=False
+        )
 
     own = next(m for key, m in model.model.named_children() if key.startswith(("vision", "visual")))
     blocks = next(m for m in own.modules() if isinstance(m, torch.nn.ModuleList))
@@ -132,10 +136,14 @@ def real_answer() -> dict[str, Any]:
     model = hf.AutoModelForImageTextToText.from_pretrained(towers.REAL, dtype=torch.float32)
     processor = hf.AutoProcessor.from_pretrained(towers.REAL, size={"longest_edge": 512})
     content = [{"type": "image"}, {"type": "text", "text": towers.QUESTION}]
-    text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+    text = processor.apply_chat_template(
+        [{"role": "user", "content": content}], add_generation_prompt=True
+    )
     inputs = processor(text=text, images=[towers.red_circle()], return_tensors="pt")
     length = inputs["input_ids"].shape[1]
-    tokens = model.generate(**inputs, max_new_tokens=towers.REAL_TOKENS, do_sample=False)[0, length:]
+    tokens = model.generate(**inputs, max_new_tokens=towers.REAL_TOKENS, do_sample=False)[
+        0, length:
+    ]
     print(repr(processor.decode(tokens)))
     return {"real.prompt_tokens": length, "real.greedy": tokens.numpy()}
 
@@ -144,5 +152,9 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     hf.LlamaConfig.validate = lambda _: None  # it wants heads that divide the width
     with tempfile.TemporaryDirectory() as folder:
-        found = {f"{case}.{key}": value for case in towers.CASES for key, value in remake(case, Path(folder)).items()}
+        found = {
+            f"{case}.{key}": value
+            for case in towers.CASES
+            for key, value in remake(case, Path(folder)).items()
+        }
     np.savez_compressed(goldens.path("towers"), **found, **real_answer())

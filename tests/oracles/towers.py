@@ -38,7 +38,16 @@ class Case:
     image_tokens: int | None = None
 
 
-_GEMMA4 = "gemma4", "gemma4", "gemma4v", 32, 16, 3, "<|image|>", ("<|image|>", "<|image>", "<image|>")
+_GEMMA4 = (
+    "gemma4",
+    "gemma4",
+    "gemma4v",
+    32,
+    16,
+    3,
+    "<|image|>",
+    ("<|image|>", "<|image>", "<image|>"),
+)
 _QWEN = "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
 _GEMMA3 = "<start_of_image>", "<image_soft_token>", "<end_of_image>"
 _SMOL = "<image>", "<fake_token_around_image>", "<global-img>"
@@ -52,7 +61,9 @@ CASES = {
     "smolvlm": Case("llama-mix", "idefics3", "idefics3", 32, 8, 2, _SMOL[0], _SMOL + _TILES),
 }
 RESIZING = "gemma4-280", "qwen35", "smolvlm"
-SIZES, SMOL_LONGEST, LARGE_WINDOW = {"gemma3": 84, "idefics3": 64}, 192, 80
+DOCUMENTS = "config", "tokenizer", "chat_template", "preprocessor_config"
+# As in SmolVLM 2.2B, its patches leave a few pixels of a tile over.
+SIZES, SMOL_LONGEST, LARGE_WINDOW = {"gemma3": 84, "idefics3": 68}, 204, 80
 TEMPLATE = r"""{%- for message in messages %}{{ 'START' + message.role + '\n' }}
 {%- for part in ([{'text': message.content}] if message.content is string else message.content) %}
 {{- 'MARKER' if part.type == 'image' else part.text }}{% endfor %}{{ '\n' }}{% endfor %}
@@ -79,7 +90,9 @@ def shapes() -> list[list[int]]:
     """Widths and heights, from icons to photos."""
     from tests.oracles import seeded
 
-    sides = seeded.integers("shapes", 80, 2400).reshape(-1, 2) // np.tile([1, 1, 7, 30], 10)[:, None]
+    sides = (
+        seeded.integers("shapes", 80, 2400).reshape(-1, 2) // np.tile([1, 1, 7, 30], 10)[:, None]
+    )
     return [*(sides + 16).tolist(), [1, 1], [150, 1], [2, 390], [48, 80], [4032, 3024]]
 
 
@@ -112,7 +125,12 @@ def _modules(name: str, model_width: int) -> Iterator[tuple[str, str, tuple[int,
     if case.kind == "gemma4v":
         root, biased, layers = "vision_tower", False, "encoder.layers"
         outer = [("patch_embd", "patch_embedder.input_proj", (width, 3 * patch**2))]
-        yield "mm.input_projection", "embed_vision.embedding_projection", (model_width, width), False
+        yield (
+            "mm.input_projection",
+            "embed_vision.embedding_projection",
+            (model_width, width),
+            False,
+        )
         inner = [
             *((f"attn_{part}", f"self_attn.{part[0]}_proj.linear", square) for part in ("q", "k", "v", "out")),
             *((f"attn_{part}_norm", f"self_attn.{part}_norm", (width // 2,)) for part in "qk"),
@@ -124,7 +142,10 @@ def _modules(name: str, model_width: int) -> Iterator[tuple[str, str, tuple[int,
         ]  # fmt: skip
     elif case.kind == "qwen3vl_merger":
         root, biased, layers = "visual", True, "blocks"
-        outer = [("patch_embd", "patch_embed.proj", (width, 3, 2, patch, patch)), ("post_ln", "merger.norm", vector)]
+        outer = [
+            ("patch_embd", "patch_embed.proj", (width, 3, 2, patch, patch)),
+            ("post_ln", "merger.norm", vector),
+        ]
         yield "v.position_embd", "visual.pos_embed", (49, width), False
         yield "mm.0", "visual.merger.linear_fc1", (merged, merged), True
         yield "mm.2", "visual.merger.linear_fc2", (model_width, merged), True
@@ -136,7 +157,10 @@ def _modules(name: str, model_width: int) -> Iterator[tuple[str, str, tuple[int,
     else:
         root = "vision_tower.vision_model" if case.kind == "gemma3" else "vision_model"
         biased, layers, places = True, "encoder.layers", (SIZES[case.kind] // patch) ** 2
-        outer = [("patch_embd", "embeddings.patch_embedding", (width, 3, patch, patch)), ("post_ln", "post_layernorm", vector)]
+        outer = [
+            ("patch_embd", "embeddings.patch_embedding", (width, 3, patch, patch)),
+            ("post_ln", "post_layernorm", vector),
+        ]
         yield "v.position_embd", f"{root}.embeddings.position_embedding", (places, width), False
         if case.kind == "gemma3":
             own = "multi_modal_projector.mm_"
@@ -170,17 +194,30 @@ def _tensors(name: str, model_width: int) -> tuple[Json, Json]:
     for ours, theirs, shape, biased in _modules(name, model_width):
         reach = 2 / np.prod(shape[1:]) ** 0.5
         limits = (-reach, reach) if len(shape) > 1 else (0.3, 1.0)
-        add(f"{ours}.weight", f"{theirs}.weight".replace("mm_input_projection.", "mm_input_projection_"), shape, *limits)
+        add(
+            f"{ours}.weight",
+            f"{theirs}.weight".replace("mm_input_projection.", "mm_input_projection_"),
+            shape,
+            *limits,
+        )
         if biased:
             add(f"{ours}.bias", f"{theirs}.bias", shape[:1], -0.5, 0.5)
         for side in ("input", "output") if name == "gemma4" and theirs.endswith("linear") else ():
             for end, low in ("min", -2), ("max", 1):
-                add(f"{ours}.{side}_{end}", theirs.removesuffix("linear") + f"{side}_{end}", (), low, low + 1)
+                add(
+                    f"{ours}.{side}_{end}",
+                    theirs.removesuffix("linear") + f"{side}_{end}",
+                    (),
+                    low,
+                    low + 1,
+                )
     first = mmproj["v.patch_embd.weight"]
     if case.kind == "gemma4v":
         table = "vision_tower.patch_embedder.position_embedding_table"
         add("v.position_embd.weight", table, (2, 900, case.width), -0.5, 0.5)
-        mmproj["v.patch_embd.weight"] = first.reshape(-1, case.patch, case.patch, 3).transpose(0, 3, 1, 2)
+        mmproj["v.patch_embd.weight"] = first.reshape(-1, case.patch, case.patch, 3).transpose(
+            0, 3, 1, 2
+        )
     for part in ("std_bias", "std_scale") if name == "gemma4-large" else ():
         add(f"v.{part}", f"vision_tower.{part}", (case.width,), 0.5, 1.5)
     if case.kind == "qwen3vl_merger":
@@ -195,7 +232,9 @@ def _tensors(name: str, model_width: int) -> tuple[Json, Json]:
 
 def _with_tokens(metadata: Json, name: str) -> Json:
     """The markers take the place of unused tokens, or of the last pairs of letters."""
-    tokens, kinds, merges = (list(metadata[f"tokenizer.ggml.{key}"]) for key in ("tokens", "token_type", "merges"))
+    tokens, kinds, merges = (
+        list(metadata[f"tokenizer.ggml.{key}"]) for key in ("tokens", "token_type", "merges")
+    )
     own = CASES[name].tokens
     first = 200 if "gemma" in name else len(tokens) - 5 - len(own)
     tokens[first : first + len(own)], kinds[first : first + len(own)] = own, [3] * len(own)
@@ -254,7 +293,9 @@ def write(name: str, folder: Path) -> None:
     if name == "gemma4-large":
         changes |= {"gemma4.embedding_length_per_layer_input": 0}
         changes |= {"gemma4.attention.sliding_window": LARGE_WINDOW}
-        unused = dict.fromkeys(k for k in model.tensors if re.search(r"per_layer|\.(inp_gate|proj|post_norm)", k))
+        unused = dict.fromkeys(
+            k for k in model.tensors if re.search(r"per_layer|\.(inp_gate|proj|post_norm)", k)
+        )
     model = model.changed(changes, unused)
     model.write(folder / f"{name}.gguf")
 

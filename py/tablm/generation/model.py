@@ -32,7 +32,7 @@ from tablm.generation.stream import (
     each_draw,
     reusable,
 )
-from tablm.generation.turns import Switches, Tools, Turns
+from tablm.generation.turns import Switches, Tools, Turns, has_any
 from tablm.models.recipe import recipe_of, wrong_use
 from tablm.tasks import together
 from tablm.text import Tokenizer
@@ -195,6 +195,10 @@ class Model(EmbeddingModel):
         a text. Among ids, each takes the place of the model's marker: see docs/pictures.md.
         """
         _check_progress(progress)
+        if has_any(images := options.get("images")):
+            from tablm.generation.seeing import as_pictures
+
+            options["images"] = as_pictures(images)  # so that all prompts read each one once
         draws = [reusable(options)] if n is None else each_draw(options, n)
         prompts = prompt if _is_several(prompt) else [prompt]
         streams = [stream for each in prompts for stream in self._continue(each, draws)]

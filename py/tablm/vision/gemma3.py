@@ -49,7 +49,7 @@ class Gemma3(siglip.Siglip):
         if most and most < self.across**2:
             raise too_few(most, self.across**2, "Gemma 3")
         text = f"\n\n<start_of_image>{TILE}<end_of_image>\n\n"
-        return self._one_tile(self.across, self.across, text)
+        return Layout(((self.size, self.size),), text, self.across, self.across)
 
     @classmethod
     def restate(cls, config: TransformersConfig, processor: TransformersConfig) -> dict[str, Any]:

@@ -53,8 +53,8 @@ class Siglip(Tower):
     def __init__(self, file: Hyperparameters, model: Transformer) -> None:
         super().__init__(file, model)
         self.size = file.count("vision.image_size")
-        self.across, rest = divmod(self.size, self.patch * self.merge)  # tokens
-        if rest:
+        self.across, rest = divmod(self.size // self.patch, self.merge)  # tokens
+        if rest or not self.across:
             raise file.refusal("vision.image_size", self.size)
         self.patch_embd = BiasedLinear(3 * self.patch**2, self.width)
         self.position_embd = nn.Embedding((self.size // self.patch) ** 2, self.width)
