@@ -33,29 +33,38 @@ options = parser.parse_args()
 model = await tablm.load(options.source, drafter=options.drafter, cache=False)
 small = options.smaller and await tablm.load(options.smaller, cache=False)
 head, FAVOURITE = model.engine.draft_head, 100
+SCRIPTS = {
+    "70% of drafted tokens": (3, 3, 2, 0, 3, 3, 1, 3, 0, 3),
+    "70% of guesses that follow a right one": (3, 0, 1, 3, 0, 2, 0, 3, 1, 2, 3, 0, 0, 3),
+}
 
 
-async def timed(label, write, plain=None):
-    """After a warm-up, in which any program that is wanted gets compiled."""
-    start = time.perf_counter()
-    while time.perf_counter() - start < 1:
-        await write()
-    for _ in range(2 * bool(plain)):
-        async with model.alone():
-            pass
-        await write()
-    outs = [await write() for _ in range(options.runs)]
-    rates, stats = [out.stats.decode_tokens_per_second for out in outs], outs[-1].stats
-    rate = statistics.median(rates)
-    print(f"{label}: {rate:,.1f} tokens/s ({min(rates):,.1f} to {max(rates):,.1f})", end="")
-    if plain:
-        same = all(out.tokens == plain[1] for out in outs)
-        print(f", {rate / plain[0]:.2f} times plain;", end=" ")
-        print(f"{stats.accepted_tokens} of {stats.drafted_tokens} accepted;", end=" ")
-        print("the same tokens" if same else "OTHER TOKENS", end="")
-        differing.extend([] if same else [label])
-    print(flush=True)
-    return rate, outs[-1].tokens
+async def timed(writers, plain=None):
+    """The writers take turns, so that a busy host slows all alike. Unless given, the first is
+    plain. A warm-up comes before, in which any program that is wanted gets compiled.
+    """
+    for write in writers.values():
+        start = time.perf_counter()
+        while time.perf_counter() - start < 1:
+            await write()
+        for _ in range(2):
+            async with model.alone():
+                pass
+            await write()
+    turns = [[await write() for write in writers.values()] for _ in range(options.runs)]
+    for label, outs in zip(writers, zip(*turns, strict=True), strict=True):
+        rates, stats = [out.stats.decode_tokens_per_second for out in outs], outs[-1].stats
+        rate = statistics.median(rates)
+        print(f"{label}: {rate:,.1f} tokens/s ({min(rates):,.1f} to {max(rates):,.1f})", end="")
+        if plain:
+            same = all(out.tokens == plain[1] for out in outs)
+            print(f", {rate / plain[0]:.3f} times plain;", end=" ")
+            print(f"{stats.accepted_tokens} of {stats.drafted_tokens} accepted;", end=" ")
+            print("the same tokens" if same else "OTHER TOKENS", end="")
+            differing.extend([] if same else [label])
+        print(flush=True)
+        plain = plain or (rate, outs[-1].tokens)
+    return plain
 
 
 async def use_head(chosen):
@@ -74,11 +83,11 @@ def writer(**settings):
 async def failing():
     noise = {"temperature": 50, "top_k": 50, "top_p": 1}
     await use_head(None)
-    plain = await timed("plain", writer(draft=None, **noise))
-    await timed("n-grams that fail", writer(**noise), plain)
+    writers = {"plain": writer(draft=None, **noise), "n-grams that fail": writer(**noise)}
+    plain = await timed(writers)
     if head:
         await use_head(head)
-        await timed("a head that fails", writer(**noise), plain)
+        await timed({"a head that fails": writer(**noise)}, plain)
 
 
 class Scripted(nn.DraftHead):
@@ -91,9 +100,10 @@ class Scripted(nn.DraftHead):
         self.push.assign(-1e6 * (np.arange(self.push.width)[None] == FAVOURITE))
         self.table, self.guess = None, 0
 
-    def script(self, chance):
-        wrong = np.random.default_rng(0).permutation(self.wrong.rows) >= chance * self.wrong.rows
-        self.wrong.assign(np.repeat(wrong[:, None], 4, axis=1))
+    def script(self, accepted):
+        """Drafts of three then have that many right, in turn."""
+        wrong = [at == count < 3 for count in accepted for at in range(count + 1)]
+        self.wrong.assign(np.repeat(np.resize(wrong, self.wrong.rows)[:, None], 4, axis=1))
 
     def __call__(self, network, hidden, batch):
         logits, hidden = head(network, hidden, batch)
@@ -108,12 +118,12 @@ class Scripted(nn.DraftHead):
 async def scripted():
     forced = {"logit_bias": {FAVOURITE: 1e4}, "temperature": 0}
     await use_head(None)
-    plain = await timed("plain", writer(draft=None, **forced))
+    plain = await timed({"plain": writer(draft=None, **forced)})
     await use_head(script := Scripted())
-    for chance in 0.7, 0.84:  # with the second, 70% of a draft of three is accepted
-        script.script(chance)
-        await timed(f"{chance:.0%} right, drafts of 3", writer(draft_tokens=3, **forced), plain)
-        await timed(f"{chance:.0%} right, auto", writer(**forced), plain)
+    for label, accepted in SCRIPTS.items():
+        script.script(accepted)
+        await timed({f"{label}, drafts of 3": writer(draft_tokens=3, **forced)}, plain)
+        await timed({f"{label}, auto": writer(**forced)}, plain)
 
 
 async def editing():
@@ -133,12 +143,12 @@ async def editing():
             settings = {"temperature": 0, "max_tokens": options.tokens, "draft": draft}
             return lambda: model.chat().send(question, draft_tokens=length, **settings)
 
-        plain = await timed(f"{task}, plain", write(None))
-        print(f"  {len(plain[1])} tokens: {model.tokenizer.decode(plain[1])!r:.200}")
-        await timed(f"{task}, auto", write("auto"), plain)
+        writers = {f"{task}, plain": write(None), f"{task}, auto": write("auto")}
         if small:
-            await timed(f"{task}, {small.name} drafts", write(small), plain)
-            await timed(f"{task}, the same with drafts of 3", write(small, 3), plain)
+            writers[f"{task}, {small.name} drafts"] = write(small)
+            writers[f"{task}, the same with drafts of 3"] = write(small, 3)
+        _, tokens = await timed(writers)
+        print(f"  {len(tokens)} tokens: {model.tokenizer.decode(tokens)!r:.200}")
 
 
 CODE = """

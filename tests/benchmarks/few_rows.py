@@ -17,7 +17,7 @@ from tablm.tuning.measuring import seconds_per_run, warm_up
 
 WIDTHS = 1, 2, 4, 8
 CHECKED = 16  # tokens
-GATE = 5e-2  # against a prompt's kernels, which round differently
+GATE = 5e-2  # against a prompt's kernels, unless rounding to 8 bits moves those further still
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
@@ -46,12 +46,27 @@ async def logits_of(engine, recording):
     return np.concatenate(found)
 
 
-expected = await model.logits(ids, last=CHECKED)
+async def prompt_logits(variants):
+    async with model.alone() as engine:
+        engine.use_variants(variants)
+        engine.cache.forget()
+    return await model.logits(ids, last=CHECKED)
+
+
+def error_of(logits):
+    return np.linalg.norm(logits - expected) / np.linalg.norm(expected)
+
+
+usual = model.engine.arena.variants
+rounded = await prompt_logits(usual | {"quantized": "dot8"})
+expected = await prompt_logits(usual)
 async with model.alone() as engine:
     recordings = await together(*(engine.program(step, rows) for rows in WIDTHS))
     alone, *wider = [await logits_of(engine, recording) for recording in recordings]
-    error = np.linalg.norm(alone - expected) / np.linalg.norm(expected)
-    print(f"{engine.arena.device.description}: the logits are {error:.1e} from a prompt's")
+    print(
+        f"{engine.arena.device.description}: the logits are {error_of(alone):.1e} from a prompt's, "
+        f"and those of a prompt in 8 bits {error_of(rounded):.1e}"
+    )
 
     await warm_up(recordings[0].program)
     seconds = []
@@ -64,5 +79,5 @@ async with model.alone() as engine:
             f"times one; {len(program.dispatches)} dispatches; "
             f"{np.count_nonzero(logits != alone)} logits differ from those of one row"
         )
-assert error < GATE
+assert error_of(alone) < max(GATE, error_of(rounded))
 assert all(np.array_equal(logits, alone) for logits in wider)
