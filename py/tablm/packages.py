@@ -8,7 +8,7 @@ from tablm import browser
 from tablm.errors import SourceError
 
 # By module. On CPython these are among tablm's dependencies.
-REQUIREMENTS = {"chardet": ["chardet>=7.8"], "arro3.io": ["arro3-io>=0.9"]}
+REQUIREMENTS = {"chardet": ["chardet>=7.8"], "arro3.io": ["arro3-io>=0.9"], "pypdf": ["pypdf>=7"]}
 
 _installed: set[str] = set()
 

@@ -48,6 +48,9 @@ LATE_WHEELS = {
     "chardet": (
         Pin("chardet", "7.8.0", "e3cb7e2dd1522269dc1ac66be97f7c15275d302d08038e43d1cf605fbc63bd11"),
     ),
+    "pypdf": (
+        Pin("pypdf", "7.4.2", "50c057d2928b337757944aff50d9da4f72666381f9f94f3684f490f1380bd3f7"),
+    ),
     "arro3.io": (
         Pin(
             "arro3_core",
