@@ -104,7 +104,12 @@ def test_real_templates_frame_a_picture(family, vocabulary, template, written):
     async def read(offset, length):
         return data[offset : offset + length]
 
-    tokenizer = tokenizer_from_gguf(run(read_header(read, len(data), vocabulary)).metadata)
+    metadata = dict(run(read_header(read, len(data), vocabulary)).metadata)
+    if family == "qwen35":  # llama.cpp's test vocabulary has placeholders for these
+        tokens, kinds = (list(metadata[f"tokenizer.ggml.{k}"]) for k in ("tokens", "token_type"))
+        tokens[-3:], kinds[-3:] = towers.CASES[family].tokens, [3] * 3
+        metadata |= {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds}
+    tokenizer = tokenizer_from_gguf(metadata)
     chat = ChatTemplate(downloads.template(template).read_text("utf-8"), tokenizer)
     messages = [
         {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": tower.marker}]},
