@@ -11,7 +11,7 @@ from tablm import fusion, gpu
 from tablm.vision.runner import Runner
 from tests.browser.remote import Remote, picked
 from tests.browser.support import error, golden
-from tests.oracles import towers
+from tests.oracles import adapter_cases, towers
 
 GATE, F16_GATE = 1e-4, 8e-3  # as in test_models.py
 GREEDY = {"temperature": 0, "ignore_eos": True, "max_tokens": towers.STEPS}
@@ -191,6 +191,41 @@ async def test_drafts_give_the_same_tokens(files, name, drafter):
     model.close()
 
 
+async def test_an_adapter_and_a_cancelled_reply_leave_nothing_behind(files, monkeypatch):
+    model, tiles = await loaded(files, "qwen35"), count_tiles(monkeypatch)
+    expected, logits = await expected_of(files, "qwen35"), []
+    await check_conversation(model, "qwen35", expected)
+    await model.use_adapter(adapter_cases.adapter(model.engine.network))
+    await last_turn(model, "qwen35", max_tokens=1, processor=lambda _, own: logits.append(own + 0))
+    assert error(logits[0][towers.COLUMNS], expected["steps"][0]) > 0.01
+    await model.use_adapter(None)
+    stream, run = model._turns([], {}).begin(towers.conversation(WIDE, 255 - TALL), {}), Runner.run
+    with monkeypatch.context() as patch:
+        patch.setattr(Runner, "run", lambda *given: stream.cancel() or run(*given))
+        assert (await stream.finish()).finish_reason == "cancelled"
+    await check_conversation(model, "qwen35", expected)
+    assert len(tiles) == 3
+    model.close()
+
+
+@pytest.mark.targets("chromium")
+async def test_low_memory_mode(files):
+    model = await loaded(files, "gemma4", low_memory=True)
+    assert model.low_memory
+    await check_conversation(model, "gemma4", await expected_of(files, "gemma4"))
+    model.close()
+
+
+@pytest.mark.parametrize("name", ["gemma4", "qwen35"])
+async def test_a_picture_of_one_row_or_one_column(files, name):
+    model = await loaded(files, name)
+    shown = {"images": [WIDE[:1], TALL[:, :1]], "image_tokens": 16, "last": 1}
+    found = await model.activations("Hello", keep=["vision.output", "logits"], **shown)
+    assert len(found["vision.output"]) == 32
+    assert np.isfinite(found["logits"]).all()
+    model.close()
+
+
 async def test_edits_reach_into_the_tower(files):
     model, name = await loaded(files, "smolvlm"), "vision.layer.0"
     own, theirs = WIDE, 255 - WIDE
@@ -226,6 +261,9 @@ async def test_only_an_id_marks_a_place(files):
     assert (await model.logits(ids, **shown) == await model.logits("Hello", **shown)).all()
     with pytest.raises(tablm.UsageError, match="There are 0 of those for 1"):
         await model.logits(encode("<image>Hello"), **shown)
+    (chat := model.chat()).messages.append({"role": "user", "content": [{"type": "image_url"}]})
+    with pytest.raises(tablm.UsageError, match="image_url is for chat_completion"):
+        await chat.send("Hello")
     model.close()
 
 

@@ -21,8 +21,9 @@ DIGEST = json.loads(WITH_PICTURES)["turns"][0]["pictures"][0]["digest"]
 
 def test_a_version_2_conversation_opens():
     conversation = Conversation.from_json(WITH_PICTURES)
-    parts = [{"type": "image", "image": "its Picture"}, {"type": "text", "text": "What is this?"}]
-    assert conversation.messages(1, {DIGEST: "its Picture"}) == [
+    picture = {"type": "image", "image": "its Picture", "image_tokens": 64}
+    parts = [picture, {"type": "text", "text": "What is this?"}]
+    assert conversation.messages(1, {DIGEST: "its Picture"}, 64) == [
         {"role": "user", "content": parts},
         {"role": "assistant", "content": "A red dot."},
     ]
@@ -31,7 +32,7 @@ def test_a_version_2_conversation_opens():
 
 def test_a_version_1_conversation_opens():
     conversation = Conversation.from_json(STORED)
-    assert conversation.messages(1, {}) == [
+    assert conversation.messages(1, {}, None) == [
         {"role": "system", "content": "Be brief."},
         {"role": "user", "content": "Is 91 prime?"},
         {"role": "assistant", "content": "No: 7 × 13."},

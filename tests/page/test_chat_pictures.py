@@ -80,7 +80,7 @@ def expect_stored(app, *files):
     assert found == digests
 
 
-def expect_reply_as_in_python(app, *turns):
+def expect_reply_as_in_python(app, *turns, most=None):
     """Each turn is its pictures and its text. The count of tokens tells if a picture is missing."""
     last = app.chat.get_by_role("article").nth(len(turns) - 1)
     spelled = [([base64.b64encode(each).decode() for each in files], text) for files, text in turns]
@@ -89,7 +89,8 @@ def expect_reply_as_in_python(app, *turns):
         chat = model.chat()
         for files, text in {spelled!r}:
             images = ["data:;base64," + each for each in files]
-            reply = await chat.send(text, images=images, temperature=0, max_tokens=4)
+            options = dict(image_tokens={most}, temperature=0, max_tokens=4)
+            reply = await chat.send(text, images=images, **options)
         print(json.dumps([reply.text, reply.stats.prompt_tokens + len(reply.tokens)]))
     """
     text, used = json.loads(app.run(source))
@@ -124,6 +125,15 @@ def test_pictures_stay_through_a_reload_an_edit_and_a_second_reply(app, seer):
     expect_stored(app, DOG)
     app.new_chat()
     expect_stored(app)
+
+
+def test_the_bound_on_tokens_also_holds_for_earlier_pictures(app):
+    app.setting("Tokens a picture").fill("16")
+    for name, file in ("cat.jpg", CAT), ("dog.png", DOG):
+        attach(app, {name: file})
+        app.ask("Hello")
+    app.setting("Tokens a picture").fill("")
+    expect_reply_as_in_python(app, ([CAT], "Hello"), ([DOG], "Hello"), most=16)
 
 
 def test_pasting_and_dropping(app, seers, tmp_path):

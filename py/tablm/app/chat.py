@@ -106,7 +106,8 @@ class ChatPanel(Panel):
             for name in options.keys() & {"images", "progress"}:  # the panel's own to give
                 raise tablm.UsageError(f"send has no option {name!r}.")
             known = await self._pictures_for(model, [*before[:place], turn])
-            chat = self._resume(model, conversation.messages(place, known))
+            messages = conversation.messages(place, known, options.get("image_tokens"))
+            chat = self._resume(model, messages)
             images = [known[each["digest"]] for each in turn.pictures]
             stream = chat.stream(text, images=images, progress=self._show_bytes, **options)
             conversation.turns = [*before[:place], turn]

@@ -39,12 +39,17 @@ class Conversation:
             if name not in ("system", "thinking") and text.strip()
         }
 
-    def messages(self, turn_count: int, pictures: Mapping[str, object]) -> list[dict[str, Any]]:
+    def messages(
+        self, turn_count: int, pictures: Mapping[str, object], image_tokens: object
+    ) -> list[dict[str, Any]]:
         """Earlier thinking is left out, as the models' own templates would leave it."""
         system = self.settings.get("system", "")
         pairs: list[tuple[str, object]] = [("system", system)] if system.strip() else []
         for turn in self.turns[:turn_count]:
-            shown = [{"type": "image", "image": pictures[each["digest"]]} for each in turn.pictures]
+            shown = [
+                {"type": "image", "image": pictures[each["digest"]], "image_tokens": image_tokens}
+                for each in turn.pictures
+            ]
             parts = [*shown, {"type": "text", "text": turn.question}]
             pairs += [("user", parts if shown else turn.question), ("assistant", turn.answer)]
         return [{"role": role, "content": content} for role, content in pairs]

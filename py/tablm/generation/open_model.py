@@ -180,13 +180,8 @@ class OpenModel:
 
         With `images`, `keep` and `edit` also take the tower's points, such as "vision.layer.3".
         """
-        wanted = (
-            [keep]
-            if isinstance(keep, str)
-            else []
-            if keep is None
-            else in_order(keep, "a list of names")
-        )
+        keep = [keep] if isinstance(keep, str) else keep
+        wanted = [] if keep is None else in_order(keep, "a list of names")
         towers, (tower_edits, edit) = [*filter(is_towers, wanted)], split_edits(edit)
         tokens, seen = await self._seen(ids, images, image_tokens, towers, tower_edits)
         rows, wanted = self._rows(tokens, last), [name for name in wanted if not is_towers(name)]

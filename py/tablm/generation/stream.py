@@ -111,18 +111,8 @@ class Request:
             raise UsageError("This is one reply. Only generate and chat_completion take n.")
         if unknown := sorted(sampling.keys() - known):
             others = "logit_bias", "seed", "stop", "ignore_eos", "processor", "logprobs", "edit"
-            options = ", ".join(
-                [
-                    "max_tokens",
-                    *known,
-                    *others,
-                    *CONSTRAINTS,
-                    "draft",
-                    "draft_tokens",
-                    "images",
-                    "image_tokens",
-                ]
-            )
+            last = "draft", "draft_tokens", "images", "image_tokens"
+            options = ", ".join(["max_tokens", *known, *others, *CONSTRAINTS, *last])
             raise UsageError(f"There is no option {unknown[0]!r}. The options are {options}.")
         if max_tokens is not None:
             check_range("max_tokens", max_tokens, 0, math.inf, whole=True)
@@ -209,11 +199,8 @@ class Stream:
         self.listener: Callable[[str], object] | None = None  # gets each token's text, at once
 
     def _use_prompt(self, prompt: Sequence[int]) -> None:
-        context, most, decoding = (
-            self._scheduler.engine.context,
-            self._request.max_tokens,
-            self._decoding,
-        )
+        context, decoding = self._scheduler.engine.context, self._decoding
+        most = self._request.max_tokens
         room = context - len(prompt)
         if room < 1:
             raise ContextFullError(
@@ -334,10 +321,8 @@ class Stream:
             self._later = None
 
     def _stats(self) -> Stats:
-        times, reused = (
-            self._times,
-            min(self._decoding.reused or 0, max(0, self._prompt_length - 1)),
-        )
+        times = self._times
+        reused = min(self._decoding.reused or 0, max(0, self._prompt_length - 1))
         first = times[1] - times[0] if len(times) > 1 else 0.0
         rest = times[-1] - times[1] if len(times) > 2 else 0.0
         drafting = self._decoding.drafting

@@ -32,7 +32,13 @@ def has_any(images: object) -> bool:
 def _has_pictures(message: object) -> bool:
     parts = message.get("content") if isinstance(message, Mapping) else None
     parts = parts if isinstance(parts, list | tuple) else ()
-    return any(isinstance(part, Mapping) and part.get("type") == "image" for part in parts)
+    kinds = [part.get("type") for part in parts if isinstance(part, Mapping)]
+    if "image_url" in kinds:  # a template would write its marker, and the model would see nothing
+        raise UsageError(
+            'In a chat, a picture\'s part is {"type": "image", "image": PICTURE}. '
+            "OpenAI's image_url is for chat_completion."
+        )
+    return "image" in kinds
 
 
 def message_of(reader: ReplyReader, begun: Mapping[str, Any] | None = None) -> Message:
@@ -85,7 +91,7 @@ class Turns:
         begun = self._unfinished(messages, target) if continues else None
         messages = self._rounds.arranged(messages[:-1] if continues else messages)
         marked, pictures, tokens = messages, None, list[int]()
-        if any(map(_has_pictures, messages)):
+        if [*filter(_has_pictures, messages)]:  # every message is checked
             from tablm.generation import picture_parts, seeing
 
             # Until the tower is known, the text alone says how the prompt ends.

@@ -63,11 +63,7 @@ class TowerFiles:
 
     async def _find(self) -> tuple[Callable[[], Awaitable[ModelFiles]] | None, str | None]:
         """How to find the files that the user has named, or else the file beside the model."""
-        files, wanted, config = (
-            self._placement.files,
-            self._placement.mmproj,
-            self._placement.metadata,
-        )
+        files, wanted = self._placement.files, self._placement.mmproj
         if not self._family:
             raise UnsupportedError(
                 f"{self._name} takes only text. Gemma 4, Gemma 3, Qwen3.5 and SmolVLM also see."
@@ -79,7 +75,7 @@ class TowerFiles:
         if callable(wanted):
             return wanted, None
         if files.main == CONFIG:
-            _check_folder(config, self._family[1], self._name)
+            _check_folder(self._placement.metadata, self._family[1], self._name)
             return None, CONFIG
         if name := tower_for(files.main, await files.beside()):
             return None, name
@@ -123,9 +119,8 @@ class TowerFiles:
         settings, family = Hyperparameters(header, file.name, None), self._family[0]
         if settings.architecture != "clip":
             raise UsageError(f"{file.name} is no mmproj file, so it holds no vision tower.")
-        if (
-            kind := settings.get("vision.projector_type", settings.get("projector_type"))
-        ) != family.kind:
+        kind = settings.get("vision.projector_type", settings.get("projector_type"))
+        if kind != family.kind:
             raise UnsupportedError(
                 f"{file.name} holds a tower of the kind {kind!r:.40}, and for {self._name} tablm "
                 f"runs only {family.kind!r}."
@@ -158,11 +153,8 @@ class TowerFiles:
             if number not in RESAMPLINGS:
                 raise processor.refusal("resample")
             settings["resample"] = RESAMPLINGS[number]
-        file, names, tensors = (
-            JoinedSource(files.name),
-            Names(family.names, "", family.layers_name),
-            {},
-        )
+        names = Names(family.names, "", family.layers_name)
+        file, tensors = JoinedSource(files.name), {}
         for key, info in (await folder_model.read_tensors(files, file)).items():
             if own := _IN_FOLDER.match(key):
                 name = names.in_gguf(own[1]) or own[1]
@@ -180,10 +172,8 @@ class TowerFiles:
                 rows = shape[0] * shape[1] if len(shape) == 3 else shape[0]
                 tensors[key] = replace(info, shape=(rows, math.prod(shape) // max(1, rows)))
         settings = Hyperparameters(header, name, None)
-        if (width := settings.count("vision.projection_dim", 0)) not in (
-            0,
-            self._model.config.width,
-        ):
+        width = settings.count("vision.projection_dim", 0)
+        if width not in (0, self._model.config.width):
             raise UsageError(
                 f"{file.name} is for a model whose width is {width}, and this model's is "
                 f"{self._model.config.width}.",
