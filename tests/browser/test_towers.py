@@ -355,6 +355,7 @@ async def test_picked_files_and_a_lost_gpu(files, monkeypatch):
 
 
 @pytest.mark.targets("chromium")
+@pytest.mark.timeout(600)  # a software GPU on two busy cores needs 200 seconds
 async def test_the_trained_smolvlm_answers_as_in_transformers(files, smolvlm):
     model, expected = (
         await tablm.load(smolvlm, cache=False, context=96),
@@ -362,6 +363,8 @@ async def test_the_trained_smolvlm_answers_as_in_transformers(files, smolvlm):
     )
     options = {"image_tokens": 64, "temperature": 0, "max_tokens": towers.REAL_TOKENS}
     out = await model.chat().send(towers.QUESTION, images=[towers.red_circle()], **options)
+    *answer, end = expected["greedy"].tolist()  # transformers keeps the token that stops it
     assert out.stats.prompt_tokens == expected["prompt_tokens"]
-    assert out.tokens == expected["greedy"].tolist()
+    assert (out.tokens, out.finish_reason) == (answer, "stop")
+    assert end in model.tokenizer.stop_ids
     model.close()

@@ -132,7 +132,7 @@ def _modules(name: str, model_width: int) -> Iterator[tuple[str, str, tuple[int,
             False,
         )
         inner = [
-            *((f"attn_{part}", f"self_attn.{part[0]}_proj.linear", square) for part in ("q", "k", "v", "out")),
+            *((f"attn_{p}", f"self_attn.{p[0]}_proj.linear", square) for p in (*"qkv", "out")),
             *((f"attn_{part}_norm", f"self_attn.{part}_norm", (width // 2,)) for part in "qk"),
             *((f"ffn_{part}", f"mlp.{part}_proj.linear", up) for part in ("gate", "up")),
             ("ffn_down", "mlp.down_proj.linear", down),
