@@ -110,7 +110,5 @@ for each in runner, (exact := Runner(tower, runner.arena, exact=True)):
     (output,) = (await each.run(tile)).values()
     outputs.append(await runner.arena.read(output))
 apart = np.linalg.norm(outputs[0] - outputs[1]) / np.linalg.norm(outputs[1])
-print(
-    f"The fast tower is {apart:.1e} from the exact one. It holds {runner.arena.bytes_held / 1e6:,.0f} MB."
-)
+print(f"The fast tower is {apart:.1e} from the exact one.")
 assert apart < GATE
