@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tablm import packages
 from tablm.errors import FormatError, UsageError
@@ -26,7 +26,6 @@ COMMON = (
     "gb18030", "big5", "cp932", "euc-jp", "cp949",
 )  # fmt: skip
 
-_GIVE_TEXT = "Give text, JSONL, CSV or Parquet. The name of a token shard must end in .bin."
 _SAVE_AS_TEXT = "Save or export it as plain text."
 _UNPACK = "Unpack it. Of compressed files, only those packed once with gzip are read."
 _OTHER_FORMATS = {
@@ -54,6 +53,18 @@ class File(Protocol):
     async def read(self, offset: int, length: int) -> bytes: ...
 
 
+class Advice(NamedTuple):
+    """What the user can do, where the file was given."""
+
+    binary: str
+    encoding: str | None  # the option that names one
+
+
+FOR_DATA = Advice(
+    "Give text, JSONL, CSV or Parquet. The name of a token shard must end in .bin.", "encoding"
+)
+
+
 def check_encoding(encoding: object) -> None:
     try:
         if encoding is not None:
@@ -72,13 +83,21 @@ class TextReader:
     """
 
     def __init__(
-        self, file: File, encoding: str | None, warn: Warn, candidates: Sequence[str] = COMMON
+        self,
+        file: File,
+        encoding: str | None,
+        warn: Warn,
+        candidates: Sequence[str] = COMMON,
+        advice: Advice = FOR_DATA,
     ) -> None:
         self.encoding = encoding
         self.bytes_read = 0  # after unpacking
         self.ended = False
         self._file, self._name, self._warn = file, file.name, warn
         self._given, self._candidates = bool(encoding), candidates
+        self._give_text, option = advice
+        self._name_it = option and f"name its encoding with the option `{option}`"
+        self._recode = "Save all of it as UTF-8" + (f", or {self._name_it}." if option else ".")
         self._offset = 0
         self._gunzip: Gunzip | None = None
         self._parts: Iterator[bytes] = iter(())
@@ -103,7 +122,7 @@ class TextReader:
         # Token ids pass for UTF-16 without a BOM, but for the gaps in Unicode that they fall into.
         guessed = text if detecting and self.encoding in ("utf-16-le", "utf-16-be") else ""
         if sum(unicodedata.category(each) == "Cn" for each in guessed) > 2 + len(text) // 200:
-            raise FormatError(f"{self._name} holds binary data, not text. {_GIVE_TEXT}")
+            raise FormatError(f"{self._name} holds binary data, not text. {self._give_text}")
         if self.encoding and not codecs.lookup(self.encoding).name.startswith("utf"):
             self._check_code_page(block, self.encoding, detecting)
         del self._waiting[:_BLOCK]
@@ -154,10 +173,7 @@ class TextReader:
             cause = f"see the byte 0x{error.object[error.start]:02X} on line {line:,}"
         except UnicodeError as error:
             cause = str(error)
-        raise FormatError(
-            f"{self._name} is not {encoding} throughout: {cause}. Save all of it as UTF-8, or "
-            "name its encoding with the option `encoding`."
-        )
+        raise FormatError(f"{self._name} is not {encoding} throughout: {cause}. {self._recode}")
 
     def _check_code_page(self, block: bytes, encoding: str, detected_now: bool) -> None:
         found = _UTF8_LATIN.search(block) if encoding in _LATIN else None
@@ -168,15 +184,15 @@ class TextReader:
         elif found:
             line = self._line + block.count(b"\n", 0, found.start())
             raise FormatError(
-                f"{self._name} mixes {encoding} with UTF-8, which is on line {line:,}. Save all of "
-                "it as UTF-8, or name its encoding with the option `encoding`."
+                f"{self._name} mixes {encoding} with UTF-8, which is on line {line:,}. "
+                f"{self._recode}"
             )
         elif detected_now:
             seen = re.search(r"[^\n]{0,15}[^\0-\x7f][^\n]{0,15}", block.decode(encoding, "ignore"))
             self._warn(
                 f"{self._name} is not Unicode. It is read as {encoding}, which gives "
-                f"{seen[0] if seen else ''!r}. If that is wrong, name its encoding with the option "
-                "`encoding`."
+                f"{seen[0] if seen else ''!r}. If that is wrong, "
+                f"{self._name_it or 'save it as UTF-8'}."
             )
 
     def _refuse_binary(self, text: str) -> None:
@@ -186,7 +202,7 @@ class TextReader:
             line = self._line + text.partition(first)[0].count("\n")
             raise FormatError(
                 f"{self._name} holds binary data, not text: see the character U+{ord(first):04X} "
-                f"on line {line:,}. {_GIVE_TEXT}"
+                f"on line {line:,}. {self._give_text}"
             )
 
 

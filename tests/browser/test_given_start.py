@@ -1,0 +1,52 @@
+"""A reply that starts with given tokens is the reply that drew them."""
+
+import math
+
+import pytest
+
+import tablm
+from tablm.app.drawn_tokens import DrawnTokens
+from tablm.generation.given_start import every_draw, start_with
+
+OPTIONS = {"temperature": 1, "seed": 3, "logprobs": 5}
+
+
+async def test_going_on_from_any_token_gives_the_same_reply(models):
+    model = await tablm.load(models + "llama.gguf", precision="exact")
+    for begin in (lambda *a, **k: model.chat().stream(*a, **k), model.stream):
+        whole = await begin("Hello", max_tokens=8, **OPTIONS).finish()
+        assert len(whole.tokens) == 8
+        for count in range(1, 9):
+            reply = begin("Hello", max_tokens=8 - count, **OPTIONS)
+            pieces = [start_with(reply, whole.tokens[:count])] + [each async for each in reply]
+            assert "".join(pieces) == reply.completion.text == whole.text
+            assert [each.token for each in every_draw(reply)] == whole.tokens[count:]
+    model.close()
+
+
+async def test_given_tokens_may_end_inside_the_thinking_or_a_character(models):
+    model = await tablm.load(models + "llama.gguf", precision="exact")
+    tokenizer = model.tokenizer
+    byte = {tokenizer.token_bytes(id): id for id in range(tokenizer.vocab_size)}
+    reply = model.chat().stream("Hello", max_tokens=1, logit_bias={byte[b"\xa9"]: 1000})
+    assert start_with(reply, [*tokenizer.encode("<think>Caf"), byte[b"\xc3"]]) == ""
+    completion = await reply.finish()
+    assert (completion.thinking, completion.text) == ("Café", "")
+    model.close()
+
+
+async def test_the_end_token_is_drawn_too_and_all_of_it_packs(models):
+    model = await tablm.load(models + "llama.gguf", precision="exact")
+    end, prompt = min(model.tokenizer.stop_ids), [5, 6, 7]
+    stream = model.stream(prompt, logit_bias={end: 1000}, **OPTIONS)
+    assert (await stream.finish()).tokens == []
+    drawn = DrawnTokens.unpack(DrawnTokens.of(every_draw(stream), model).pack())
+    (place,) = drawn.view()
+    logits = (await model.logits(prompt)).reshape(-1, model.engine.network.vocab_size)[-1].tolist()
+    total = sum(map(math.exp, logits))
+    likeliest = sorted(range(len(logits)), key=lambda token: -logits[token])[:5]
+    assert [each["token"] for each in place["choices"]] == [*likeliest, end]
+    for each in place["choices"]:
+        assert each["probability"] == pytest.approx(math.exp(logits[each["token"]]) / total, 1e-3)
+        assert each["taken"] == each["ends"] == (each["token"] == end)
+    model.close()
