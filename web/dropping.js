@@ -2,7 +2,8 @@
 
 /**
  * Calls `take(files)` for a drop that no field or panel takes. `target` is marked meanwhile.
- * With `wanted(file)` it takes only drops of such files, and is asked before the others.
+ * With `wanted(file, over)` it takes only drops of such files, and no folder, and is asked before the others.
+ * `over` is the element under the pointer.
  */
 export function acceptDrops(target, take, wanted) {
   const itemsOf = (event) => [...event.dataTransfer.items].filter(({ kind }) => kind === "file");
@@ -10,7 +11,7 @@ export function acceptDrops(target, take, wanted) {
     event.dataTransfer.types.includes("Files") &&
     event.target.type !== "file" &&
     !event.defaultPrevented &&
-    (!wanted || itemsOf(event).every((item) => wanted(item.getAsFile() ?? item)));
+    (!wanted || itemsOf(event).every((item) => !item.webkitGetAsEntry()?.isDirectory && wanted(item.getAsFile() ?? item, event.target)));
   const on = (name, listener) => addEventListener(name, listener, { capture: Boolean(wanted) });
   on("dragover", (event) => {
     target.classList.toggle("dropping", ours(event));

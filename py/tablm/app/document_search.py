@@ -32,7 +32,7 @@ class Index:
 
 
 class DocumentSearch:
-    """It keeps its embedder on the GPU, and the vectors of the last documents, until `close`."""
+    """It keeps its embedder on the GPU, and the vectors of the documents that it last searched."""
 
     def __init__(self, show: Show) -> None:
         self._show = show
@@ -66,8 +66,6 @@ class DocumentSearch:
         self._embedder = None
 
     async def _load(self, name: str) -> tablm.Model:
-        if name not in EMBEDDER_MB:
-            raise tablm.UsageError(f"Search with must be one of {', '.join(EMBEDDER_MB)}.")
         if name != self._name:
             self.release()
             self._name, self._indexes = name, {}

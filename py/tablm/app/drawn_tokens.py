@@ -5,10 +5,11 @@ import codecs
 import json
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import tablm
+from tablm.app.session import full_name
 from tablm.engine.report import Logprob
 
 VERSION = 1
@@ -23,28 +24,42 @@ class DrawnTokens:
     places: list[list[Choice]]  # at each, the token that was taken and then the likeliest others
     spellings: dict[int, bytes]
     ends: list[int]  # those among them that end a reply
+    thinking: str = ""  # the setting under which they were drawn, which decides what they follow
 
     @classmethod
-    def of(cls, draws: list[Logprob], model: tablm.Model, start: Self | None = None) -> Self:
+    def of(
+        cls, draws: list[Logprob], model: tablm.Model, thinking: str = "", start: Self | None = None
+    ) -> Self:
         places = [*(start.places if start else ()), *map(_choices, draws)]
         tokens, tokenizer = {token for place in places for token, _ in place}, model.tokenizer
         # A network may have more rows than its tokenizer has tokens.
         spellings = {t: tokenizer.token_bytes(t) for t in tokens if t < tokenizer.vocab_size}
         spellings = dict.fromkeys(tokens, b"") | spellings
-        return cls(places, spellings, sorted(tokens & tokenizer.stop_ids))
+        return cls(places, spellings, sorted(tokens & tokenizer.stop_ids), thinking)
 
     @property
-    def taken(self) -> list[int]:
-        return [place[0][0] for place in self.places]
+    def said(self) -> list[int]:
+        """The tokens that were taken, without one that ended the reply."""
+        return [place[0][0] for place in self.places[: -1 if self.has_ended else None]]
 
-    def branch(self, at: int, token: int) -> Self:
-        """The places before `at`, and then that one with `token` taken."""
-        place = sorted(self.places[at], key=lambda choice: (choice[0] != token, choice[1]))
-        return type(self)([*self.places[:at], place], self.spellings, self.ends)
+    @property
+    def has_ended(self) -> bool:
+        return self.places[-1][0][0] in self.ends
 
-    def is_spelled_as_by(self, model: tablm.Model) -> bool:
-        own = self.of([], model, self).spellings
-        return all(self.spellings[token] == spelling for token, spelling in own.items())
+    @classmethod
+    def start_for(cls, model: tablm.Model, packed: str, writer: str, at: int, token: int) -> Self:
+        """Of the reply that `writer` wrote: the places before `at`, and that one with `token`."""
+        old = cls.unpack(packed)
+        if writer != full_name(model):
+            raise tablm.UsageError(
+                f"{writer} wrote this reply. Load it, to go on from one of its tokens."
+            )
+        if cls.of([], model, start=old).spellings.items() - old.spellings.items():
+            raise tablm.UsageError(
+                f"Another model named {writer} wrote this reply, with other tokens. Load that one."
+            )
+        place = sorted(old.places[at], key=lambda choice: (choice[0] != token, choice[1]))
+        return replace(old, places=[*old.places[:at], place])
 
     def view(self) -> list[dict[str, Any]]:
         """For each place, the `text` that its token completes, and its `choices` by rank."""
@@ -72,6 +87,7 @@ class DrawnTokens:
             "surprises": [[surprise for _, surprise in place] for place in self.places],
             "spellings": {t: each.decode("latin-1") for t, each in sorted(self.spellings.items())},
             "ends": self.ends,
+            "thinking": self.thinking,
         }
         text = json.dumps(record, separators=(",", ":"))
         return base64.b64encode(zlib.compress(text.encode())).decode()
@@ -92,7 +108,7 @@ class DrawnTokens:
             spelled = {int(t): each.encode("latin-1") for t, each in record["spellings"].items()}
             if not all(place and all(t in spelled for t, _ in place) for place in places):
                 raise ValueError("a token has no spelling")
-            return cls(places, spelled, [*record["ends"]])
+            return cls(places, spelled, [*record["ends"]], str(record["thinking"]))
         except (ValueError, KeyError, TypeError, AttributeError, zlib.error) as error:
             raise tablm.FormatError(f"This reply's stored tokens are damaged: {error!r}.") from None
 
