@@ -23,3 +23,8 @@ export function keep(key, text, { asLatest = true } = {}) {
     return false;
   }
 }
+
+/** Removes `text`, wherever `key` still holds it. */
+export function forget(key, text) {
+  for (const store of [OWN, SHARED]) if (read(store, key) === text) window[store].removeItem(`tablm.${key}`);
+}

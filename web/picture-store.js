@@ -1,72 +1,64 @@
-// The pictures of conversations, by digest, in IndexedDB. docs/stored-formats.md describes it.
-import { keep, recall } from "./memory.js";
+// The pictures of conversations, by digest. docs/stored-formats.md says when one is removed.
+import { settled, transact } from "./database.js";
+import { keep, latest, recall } from "./memory.js";
 
-const VERSION = 1;
-const CLAIM_MS = 30 * 24 * 3600 * 1000; // A closed or sleeping tab may come back with its conversation.
+const CLAIM_MS = 30 * 24 * 3600 * 1000; // A closed or sleeping tab may come back with its message.
 
 const page = String(Math.random()); // Not the tab, as a duplicate of that starts with its name.
-const unwritten = new Map();
-let database;
+const known = new Map(); // They outlast a full disk, and a deletion that is undone.
+let succession = null;
 
-const settled = (request) =>
-  new Promise((resolve, reject) => {
-    request.onsuccess = () => resolve(request.result);
-    request.onerror = () => reject(request.error);
-  });
-
-async function open() {
-  const request = indexedDB.open("tablm", VERSION);
-  request.onupgradeneeded = () => ["pictures", "claims"].forEach((name) => request.result.createObjectStore(name));
-  const opened = await settled(request);
-  opened.onversionchange = () => opened.close(); // or a newer page would wait for this one
-  await succeed(recall("page"), opened);
-  return opened;
-}
-
-/** After a reload, this page's claim replaces that of the one before. A live page holds its lock. */
-async function succeed(before, opened) {
-  navigator.locks.request(`tablm.page.${page}`, () => new Promise(() => {}));
-  keep("page", page, { asLatest: false });
-  if (!before) return;
-  await navigator.locks.request(`tablm.page.${before}`, { ifAvailable: true }, async (isGone) => {
-    const claims = opened.transaction("claims", "readwrite").objectStore("claims");
-    const claim = isGone && (await settled(claims.get(before)));
-    if (!claim) return;
-    claims.put(claim, page);
-    claims.delete(before);
-  });
-}
-
-/** It is written by the next `holdOnly`. A record has a `file`, and a `thumbnail` as a data: URL. */
-export const addPicture = (digest, record) => unwritten.set(digest, record);
+/** It is written with the first turn or claim that has it. A record has a `file`, and a `thumbnail` as a data: URL. */
+export const addPicture = (digest, record) => known.set(digest, record);
 
 /** Its record, or null if the browser has lost it. */
 export async function readPicture(digest) {
-  const read = (opened) => settled(opened.transaction("pictures").objectStore("pictures").get(digest));
-  return unwritten.get(digest) ?? (await (database ??= open()).then(read).catch(() => null)) ?? null;
+  if (!known.has(digest)) {
+    const record = await transact("readonly", ({ pictures }) => settled(pictures.get(digest))).catch(() => null);
+    if (record) known.set(digest, record);
+  }
+  return known.get(digest) ?? null;
 }
 
-/**
- * Claims `digests` for this page, and removes every picture that no page claims, unless `shared()` lists it.
- * Gives whether the browser took the new ones.
- */
-export async function holdOnly(digests, shared) {
-  for (const digest of unwritten.keys()) if (!digests.includes(digest)) unwritten.delete(digest);
-  const added = [...unwritten];
-  try {
-    const transaction = (await (database ??= open())).transaction(["pictures", "claims"], "readwrite");
-    const committed = new Promise((resolve) => (transaction.oncomplete = transaction.onabort = resolve));
-    const [pictures, claims] = ["pictures", "claims"].map((name) => transaction.objectStore(name));
-    for (const [digest, record] of added) pictures.put(record, digest);
-    if (digests.length > 0) claims.put({ digests, until: Date.now() + CLAIM_MS }, page);
-    else claims.delete(page);
-    const [pages, all, stored] = await Promise.all([claims.getAllKeys(), claims.getAll(), pictures.getAllKeys()].map(settled));
-    all.forEach(({ until }, index) => until < Date.now() && claims.delete(pages[index]));
-    const claimed = new Set([...shared(), ...all.flatMap((claim) => (claim.until < Date.now() ? [] : claim.digests))]);
-    for (const digest of stored) if (!claimed.has(digest)) pictures.delete(digest);
-    if ((await committed).type === "complete") added.forEach(([digest]) => unwritten.delete(digest));
-  } catch {
-    // The browser's storage is full or turned off. This page still has them, until it is reloaded.
+/** As part of a transaction. */
+export async function writePictures({ pictures }, digests) {
+  for (const digest of digests.filter((each) => known.has(each))) {
+    if (!(await settled(pictures.getKey(digest)))) pictures.put(known.get(digest), digest);
   }
-  return added.every(([digest]) => !unwritten.has(digest));
+}
+
+/** Claims the pictures of this page's unsent message. Gives whether the browser took them. */
+export async function holdOnly(digests) {
+  try {
+    const gone = await (succession ??= succeed(recall("page")));
+    await transact("readwrite", async (stores) => {
+      await writePictures(stores, digests);
+      for (const name of [page, ...gone]) stores.claims.delete(name);
+      if (digests.length > 0) stores.claims.put({ digests, until: Date.now() + CLAIM_MS }, page);
+      await collectPictures(stores);
+    });
+    return true;
+  } catch {
+    return digests.length === 0;
+  }
+}
+
+/** After a reload, this page's claim replaces that of the one before. A live page holds its lock. */
+async function succeed(before) {
+  navigator.locks.request(`tablm.page.${page}`, () => new Promise(() => {}));
+  keep("page", page, { asLatest: false });
+  return navigator.locks.request(`tablm.page.${before}`, { ifAvailable: true }, (isGone) => (before && isGone ? [before] : []));
+}
+
+/** As part of a transaction, removes those that nothing needs. */
+export async function collectPictures({ pictures, claims, turns }) {
+  const [pages, all, stored] = await Promise.all([claims.getAllKeys(), claims.getAll(), pictures.getAllKeys()].map(settled));
+  all.forEach(({ until }, index) => until < Date.now() && claims.delete(pages[index]));
+  // Found by their looks, so that a conversation in a version that cannot be read keeps its pictures too.
+  const remembered = ["desk", "chat", "chat.unread"].flatMap((key) => latest(key)?.match(/(?<="digest": ?")[0-9a-f]{64}/g) ?? []);
+  const claimed = new Set([...remembered, ...all.flatMap(({ digests, until }) => (until < Date.now() ? [] : digests))]);
+  async function removeIfUnused(digest) {
+    if (!(await settled(turns.index("digests").getKey(digest)))) pictures.delete(digest);
+  }
+  await Promise.all(stored.filter((digest) => !claimed.has(digest)).map(removeIfUnused));
 }

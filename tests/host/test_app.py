@@ -1,61 +1,14 @@
 """The parts of the page's Python that need no browser."""
 
 import base64
-import json
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 import tablm
 from tablm.app import catalogue
-from tablm.app.conversation import Conversation
 from tablm.app.display import Display
 from tablm.app.webgpu_help import steps_for
-
-STORED = (Path(__file__).parents[1] / "stored/conversation-v1.json").read_text("utf-8")
-
-WITH_PICTURES = (Path(__file__).parents[1] / "stored" / "conversation-v2.json").read_text("utf-8")
-DIGEST = json.loads(WITH_PICTURES)["turns"][0]["pictures"][0]["digest"]
-
-
-def test_a_version_2_conversation_opens():
-    conversation = Conversation.from_json(WITH_PICTURES)
-    picture = {"type": "image", "image": "its Picture", "image_tokens": 64}
-    parts = [picture, {"type": "text", "text": "What is this?"}]
-    assert conversation.messages(1, {DIGEST: "its Picture"}, 64) == [
-        {"role": "user", "content": parts},
-        {"role": "assistant", "content": "A red dot."},
-    ]
-    assert json.loads(conversation.to_json()) == json.loads(WITH_PICTURES)
-
-
-def test_a_version_1_conversation_opens():
-    conversation = Conversation.from_json(STORED)
-    assert conversation.messages(1, {}, None) == [
-        {"role": "system", "content": "Be brief."},
-        {"role": "user", "content": "Is 91 prime?"},
-        {"role": "assistant", "content": "No: 7 × 13."},
-    ]
-    assert conversation.options() == {"temperature": 0.5, "seed": 12345678901234567891}
-    assert Conversation.from_json(conversation.to_json()) == conversation
-
-
-@pytest.mark.parametrize(
-    ("text", "error"),
-    [
-        (STORED[:-20], tablm.FormatError),
-        ("null", tablm.FormatError),
-        (STORED.replace('"Is 91 prime?"', "91"), tablm.FormatError),
-        (STORED.replace('"on"', '"maybe"'), tablm.FormatError),
-        (STORED.replace('"version": 1', '"version": 3'), tablm.UnsupportedError),
-        (WITH_PICTURES.replace(DIGEST, "cat"), tablm.FormatError),
-        (WITH_PICTURES.replace('"name"', '"title"'), tablm.FormatError),
-    ],
-)
-def test_another_is_refused(text, error):
-    with pytest.raises(error, match="saved conversation"):
-        Conversation.from_json(text)
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,9 @@ class Driver:
         self.setting("Temperature").fill(str(temperature))
         self.setting("Max tokens").fill(str(max_tokens))
         self.message.fill(text)
-        expect(button(self.chat, "Send")).to_be_enabled()
+        expect(
+            self.chat.get_by_role("button", name=re.compile("^(Send|Continue)$"))
+        ).to_be_enabled()
         self.message.press("Enter")
 
     def ask(self, text, max_tokens=4):

@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.page.conversations import eventually, stored_turns
 from tests.page.driver import MARKUP, button
 
 ENDLESS = "model.tokenizer.stop_ids = frozenset()"
@@ -98,7 +99,7 @@ def test_stop_during_prefill_gives_the_message_back(app):
     long = "7 " * 300
     app.send(long)
     expect(app.transcript.last).to_contain_text("waiting")
-    app.message.press("Escape")
+    app.code.press("Escape")
     expect(app.message).to_have_value(long)
     expect(app.answers).to_have_count(0)
     app.run("del model.engine.arena.finish; stall.set_result(None)")
@@ -124,19 +125,64 @@ def test_new_chat_ends_a_reply(app):
 
 
 def test_a_full_context_is_said_and_a_larger_one_goes_on(app, tiny):
-    app.run(f"model = await tablm.load({tiny!r}, context=32); {ENDLESS}")
-    app.ask("Hello", max_tokens="")
+    app.page.evaluate("url => chat.init(url, {context: 32})", tiny)
+    app.run(ENDLESS)
+    first = app.ask("Hello", max_tokens="")
     expect(app.chat.locator("footer")).to_contain_text("Cut short: the context is full")
     expect(app.chat.locator("footer")).to_contain_text("context 32 of 32")
+    expect(button(app.chat, "Reload with a context of 64")).to_be_visible()
 
-    app.send("More")
-    expect(app.chat.get_by_role("alert")).to_contain_text("no room for a reply")
-    expect(app.message).to_have_value("More")
+    alert, offer = app.chat.get_by_role("alert"), app.chat.get_by_text("Reload with a context")
+    app.send("7 " * 3000)  # too long for any context of this model
+    expect(alert).to_contain_text("context of 32. Shorten the message, or start a new chat.")
+    expect(offer).to_be_hidden()
+    app.send(long := "7 " * 100)
+    offer.click()
+    expect(alert).to_be_hidden()
+    expect(app.message).to_have_value(long)
+    assert app.ask(long) == reply_in_python(app, ["Hello", first], long)[0]
 
-    app.run(f"model = await tablm.load({tiny!r})")
-    first = app.copy(app.chat)
-    assert app.ask("More") == reply_in_python(app, ["Hello", first], "More")[0]
-    expect(app.chat.get_by_role("alert")).to_be_hidden()
+
+def test_double_clicks_and_stale_errors(app):
+    app.send("Hello", temperature=-1)
+    alert = app.chat.get_by_role("alert")
+    expect(alert).to_contain_text("Temperature must be a number from 0")
+    app.setting("Temperature").fill("0")
+    expect(alert).to_be_hidden()
+    app.run(ENDLESS)
+    button(app.chat, "Send").hover()
+    for count, following in (1, "Stop"), (2, "Stop"), (1, "Send"), (2, "Send"):
+        app.page.mouse.down(click_count=count)
+        app.page.mouse.up(click_count=count)
+        app.run("'Python has heard of it'")
+        expect(app.answers).not_to_be_empty()
+        expect(button(app.chat, following)).to_be_visible()
+        app.message.fill("Not yet")
+        button(app.chat, following).hover()
+    expect(app.chat.locator(".question")).to_have_text(["Hello"])
+
+
+def test_a_model_with_no_template_continues_a_text(app):
+    def continued(text):
+        call = f"model.generate({text!r}, temperature=0, max_tokens=4)"
+        return text + json.loads(app.run(f"import json; print(json.dumps((await {call}).text))"))
+
+    app.run("model.chat_template = None")
+    expect(app.chat).to_contain_text("no chat template, so it continues")
+    for text in ("Call me", "*Ishmael*"):
+        assert app.ask(text) == continued(text) == app.answers.last.text_content()
+    expect(button(app.chat, "Continue")).to_be_visible()
+    button(app.chat, "Go on").click()
+    expect(app.chat.get_by_text("2 / 2")).to_be_visible()
+    assert app.copy(app.chat) == continued(continued(text))
+    assert app.page.evaluate("chat.send('Hi').catch(({ name }) => name)") == "TemplateError"
+
+
+def test_the_conversation_keeps_its_room_under_options_and_settings(app):
+    app.ask("Hello")
+    app.option("Context")
+    assert app.chat.get_by_role("log").bounding_box()["height"] > 200
+    button(app.picker, "Options").click()
 
 
 @pytest.mark.parametrize(
@@ -144,7 +190,6 @@ def test_a_full_context_is_said_and_a_larger_one_goes_on(app, tiny):
     [
         ("model.close()", "There is no model yet"),
         ("model = 'something else'", "There is no model yet"),
-        ("model.chat_template = None", "llama.gguf has no chat template"),
         ("model.tokenizer = None", "Unexpected AttributeError"),
     ],
 )
@@ -219,7 +264,7 @@ def test_settings_start_from_the_model_and_reach_it(app):
     for label, text in typed.items():
         app.setting(label).fill(text)
     app.send("Hello", temperature="1,5")
-    expect(app.chat.get_by_role("alert")).to_contain_text("temperature must be a number written")
+    expect(app.chat.get_by_role("alert")).to_contain_text("Temperature must be a number written")
     expect(app.message).to_have_value("Hello")
     app.send("Hello", temperature=1.5, max_tokens=4)
     expect(button(app.chat, "Regenerate")).to_be_visible()
@@ -229,9 +274,9 @@ def test_settings_start_from_the_model_and_reach_it(app):
         app.setting(label).fill("")
 
 
-def test_regenerate_and_edit_replace_turns_unless_they_fail(app):
+def test_regenerate_and_edit_start_branches_unless_they_fail(app):
     first, questions = app.ask("One"), app.chat.locator(".question")
-    app.ask("Two")
+    second = app.ask("Two")
     app.setting("Max tokens").fill("2")
     before = app.chat.locator(".measures").last.text_content()
     button(app.chat, "Regenerate").click()
@@ -243,6 +288,9 @@ def test_regenerate_and_edit_replace_turns_unless_they_fail(app):
     app.setting("Max tokens").fill("4")
     draft = app.chat.get_by_label("Edited question").first
     button(app.chat, "Edit").first.click()
+    draft.fill(" \n ")
+    draft.press("Enter")
+    expect(app.chat.get_by_text("A question cannot be blank")).to_be_visible()
     draft.fill("7 " * 3000)
     draft.press("Enter")
     expect(app.chat.get_by_role("alert")).to_contain_text("no room for a reply")
@@ -254,34 +302,28 @@ def test_regenerate_and_edit_replace_turns_unless_they_fail(app):
     expect(button(app.chat, "Regenerate")).to_be_visible()
     assert app.copy(app.chat) == reply_in_python(app, [], "Three")[0]
 
+    button(app.chat, "Previous branch").click()
+    expect(questions).to_have_text(["One", "Two"])
+    assert app.copy(app.chat) == shorter
+    button(app.chat, "Previous branch").last.click()
+    expect(app.chat.locator(".branches")).to_contain_text(["1 / 2", "1 / 2"])
+    assert app.ask("Four") == reply_in_python(app, ["One", first, "Two", second], "Four")[0]
+
 
 def test_a_reload_keeps_the_conversation_even_during_a_reply(app, tiny):
     app.setting("System prompt").fill("Be brief.")
     first = app.ask("Hello")
     app.run(ENDLESS)
-    app.send("Go on")
-    app.page.wait_for_function("() => JSON.parse(localStorage['tablm.chat']).turns[1]?.answer")
+    app.send("Tell more")
+    eventually(app, lambda: "Tell more" in str(stored_turns(app)), True)
+    app.message.fill("Unsent")
     app.page.reload()
+    expect(app.message).to_have_value("Unsent")
     expect(app.chat.locator("footer").last).to_contain_text("Cut short by a reload")
     expect(app.setting("System prompt")).to_have_value("Be brief.")
-    history = ["Hello", first, "Go on", app.copy(app.chat)]
+    history = ["Hello", first, "Tell more", app.copy(app.chat)]
     app.run(f"model = await tablm.load({tiny!r})")
     assert app.ask("More") == reply_in_python(app, history, "More", "Be brief.")[0]
-
-
-def test_storage_that_is_full_is_said_and_keeps_what_it_had(app):
-    app.ask("Kept")
-    app.page.evaluate("""() => {
-        window.setItem = Storage.prototype.setItem;
-        Storage.prototype.setItem = () => { throw new DOMException("", "QuotaExceededError"); };
-    }""")
-    try:
-        app.ask("Not kept")
-        expect(app.chat.get_by_text("a reload would lose the latest")).to_be_visible()
-    finally:
-        app.page.evaluate("() => { Storage.prototype.setItem = window.setItem; }")
-    turns = json.loads(app.page.evaluate("localStorage['tablm.chat']"))["turns"]
-    assert [turn["question"] for turn in turns] == ["Kept"]
 
 
 def test_a_script_chats(app, tiny):
@@ -292,6 +334,10 @@ def test_a_script_chats(app, tiny):
     assert (len(reply["tokens"]), reply["finish_reason"]) == (4, "length")
     failure = app.page.evaluate("chat.send('Hello', {heat: 1}).catch(String)")
     assert failure.startswith("UsageError: There is no option 'heat'")
+    both = "Promise.all([1, 2].map(() => chat.send('Hi', {max_tokens: 1}).catch(String)))"
+    assert app.page.evaluate(both)[1].startswith("UsageError: The last request is still running")
+    failure = app.page.evaluate("chat.send('Hello', {top_k: -1}).catch(String)")
+    assert failure.startswith("UsageError: top_k must be")
     app.page.evaluate("chat.reset()")
     expect(app.answers).to_have_count(0)
 

@@ -10,17 +10,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.oracles.picture_files import encoded, exif, noise, scene
+from tests.page.conversations import act, eventually, forget_all, in_database
 from tests.page.driver import MARKUP, button, open_tab
 
 STORED = Path(__file__).parents[1] / "stored"
 CAT, DOG = encoded(scene(), "JPEG", exif=exif(6)), encoded(noise(50, 40))
-IN_DATABASE = """async (given) => {
-  const settled = (request) => new Promise((go) => (request.onsuccess = () => go(request.result)));
-  const database = await settled(indexedDB.open("tablm"));
-  const transaction = database.transaction(["pictures", "claims"], "readwrite");
-  const [pictures, claims] = ["pictures", "claims"].map((name) => transaction.objectStore(name));
-  BODY
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +26,7 @@ def seer(site, seers):
 @pytest.fixture
 def app(app, seer):
     load(app, seer)
-    app.new_chat()
+    forget_all(app)
     yield app
     while waiting(app).count():
         app.chat.get_by_role("button", name="Remove").last.click()
@@ -67,17 +61,9 @@ def drop(app, paths):
         browser.send("Input.dispatchDragEvent", {"type": stage, "x": 300, "y": 500, "data": drag})
 
 
-def in_database(app, body, given=None):
-    return app.page.evaluate(IN_DATABASE.replace("BODY", body), given)
-
-
 def expect_stored(app, *files):
     digests = sorted(hashlib.sha256(file).hexdigest() for file in files)
-    for _ in range(200):
-        if (found := in_database(app, "return settled(pictures.getAllKeys());")) == digests:
-            break
-        app.page.wait_for_timeout(50)
-    assert found == digests
+    eventually(app, lambda: in_database(app, "return settled(pictures.getAllKeys());"), digests)
 
 
 def expect_reply_as_in_python(app, *turns, most=None):
@@ -106,13 +92,14 @@ def test_pictures_stay_through_a_reload_an_edit_and_a_second_reply(app, seer):
     expect_reply_as_in_python(app, ([CAT, DOG], "Hello"))
     expect_stored(app, CAT, DOG)
 
+    attach(app, {"dog again.png": DOG})
     app.page.reload()
     expect(sent(app)).to_have_count(2)
+    expect(waiting(app)).to_have_count(1)
     expect(sent(app).first).to_have_attribute("alt", MARKUP)
     expect(sent(app).first).to_have_js_property("naturalHeight", 96)  # upright
     app.assert_inert()
     load(app, seer)
-    attach(app, {"dog again.png": DOG})
     app.ask("")
     button(app.chat, "Regenerate").click()
     expect_reply_as_in_python(app, ([CAT, DOG], "Hello"), ([DOG], ""))
@@ -122,8 +109,8 @@ def test_pictures_stay_through_a_reload_an_edit_and_a_second_reply(app, seer):
         button(app.chat, f"Remove {MARKUP}").click()
         button(app.chat, press).click()
     expect_reply_as_in_python(app, ([DOG], "Hello"))
-    expect_stored(app, DOG)
-    app.new_chat()
+    expect_stored(app, CAT, DOG)  # as the old branch has both
+    act(app, "Hello", "Delete")
     expect_stored(app)
 
 
@@ -191,13 +178,10 @@ def test_one_tab_does_not_remove_the_pictures_of_another(app, site, shared_page)
     other = open_tab(app.page.context, site.url, shared_page[1])
     expect(sent(other)).to_have_count(1)
     attach(other, {"cat.jpg": CAT})
-    other.setting("Seed").fill("")  # so that it has a conversation of its own
-    other.setting("Seed").press("1")
-    other.run("'Python has heard of it'")
-    app.ask("Again")
-    app.new_chat()
+    expect_stored(app, CAT, DOG)
+    act(app, "Hello", "Delete")
     attach(app, {"third.png": (third := encoded(noise(9, 9)))})
-    expect_stored(app, CAT, DOG, third)
+    expect_stored(app, CAT, third)
 
     other.page.close()  # its claim ends 30 days later
     age = """for (const page of await settled(claims.getAllKeys())) {
@@ -208,7 +192,7 @@ def test_one_tab_does_not_remove_the_pictures_of_another(app, site, shared_page)
     expect_stored(app, third, fourth)
 
 
-def test_stored_pictures_of_version_1_open(app, seer):
+def test_a_lost_picture_is_named_and_can_be_removed(app, seer):
     records = json.loads((STORED / "pictures-v1.json").read_text())
     conversation = json.loads((STORED / "conversation-v2.json").read_text())
     lost = {"digest": "0" * 64, "name": "lost.png"}
@@ -217,7 +201,7 @@ def test_stored_pictures_of_version_1_open(app, seer):
       const bytes = Uint8Array.fromBase64(file.base64);
       await settled(pictures.put({ file: new File([bytes], file.name, file), thumbnail }, digest));
     }
-    sessionStorage["tablm.chat"] = given[1];"""
+    sessionStorage["tablm.chat"] = localStorage["tablm.chat"] = given[1];"""
     in_database(app, fill, [records, json.dumps(conversation)])
     app.page.reload()
     expect(sent(app)).to_have_js_property("naturalWidth", 8)

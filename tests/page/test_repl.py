@@ -327,6 +327,6 @@ def test_a_crash_is_shown_and_python_starts_again(app, shared_page):
     button(app.page, "Restart Python").click()
     assert app.run("6 * 7") == "42"
     expect(app.setting("System prompt")).to_have_value("Typed meanwhile")
-    assert "Typed meanwhile" in app.page.evaluate("localStorage['tablm.chat']")
+    assert "Typed meanwhile" in app.page.evaluate("localStorage['tablm.desk']")
     expect(button(app.chat, "Send")).to_be_enabled()
     expect(app.message).to_have_value("Unsent")

@@ -24,17 +24,21 @@ export function drawPictures(list, pictures, remove) {
   });
 }
 
-/** The pictures that wait for the next message. `changed()` is called when they do. */
-export function mountAttachments(root, ui, python, changed) {
-  let attached = [];
+/** The pictures that wait for the next message. `changed()` is called when they do, and `removed()` when the user takes one out. */
+export function mountAttachments(root, ui, python, { changed, removed }, attached) {
   let opening = Promise.resolve(); // one after another, so that they keep their order
+
+  function draw() {
+    drawPictures(ui.attached, attached, (place) => {
+      set(attached.toSpliced(place, 1));
+      removed();
+      ui.message.focus();
+    });
+  }
 
   function set(pictures) {
     attached = pictures;
-    drawPictures(ui.attached, attached, (place) => {
-      set(attached.toSpliced(place, 1));
-      ui.message.focus();
-    });
+    draw();
     changed();
   }
 
@@ -71,5 +75,6 @@ export function mountAttachments(root, ui, python, changed) {
     for (const digest of digests) python.call("supply", digest, (await readPicture(digest))?.file ?? null);
   });
 
+  draw();
   return { get: () => attached, set, opened: () => opening };
 }

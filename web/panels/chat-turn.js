@@ -3,6 +3,8 @@ import { copyButton, drawList, element, render, say } from "../dom.js";
 import { drawMarkdown } from "../markdown.js";
 import { drawPictures } from "./chat-pictures.js";
 
+const KEPT = "This reply and all that follows it stay, as another branch.";
+
 const MARKUP = `
   <ul data-part="pictures" class="pictures" aria-label="Pictures" hidden></ul>
   <div data-part="asked" class="asked">
@@ -11,8 +13,8 @@ const MARKUP = `
   </div>
   <form data-part="editor" class="rewrite" hidden>
     <ul data-part="kept" class="pictures removable" aria-label="Pictures" hidden></ul>
-    <textarea data-part="draft" aria-label="Edited question" required></textarea>
-    <small>Sending replaces this reply and all that follows it.</small>
+    <textarea data-part="draft" aria-label="Edited question"></textarea>
+    <small data-part="hint" aria-live="polite"></small>
     <div class="actions">
       <button data-part="cancel" type="button" class="quiet">Cancel</button>
       <button data-part="resend" class="primary">Send again</button>
@@ -28,21 +30,27 @@ const MARKUP = `
   <footer data-part="footer">
     <strong data-part="ending"></strong>
     <div data-part="figures" class="measures"></div>
-    <div data-part="actions" class="actions">
+    <div class="actions">
+      <span data-part="branches" class="branches" hidden>
+        <button data-part="previous" type="button" class="quiet small" aria-label="Previous branch">‹</button>
+        <span data-part="place"></span>
+        <button data-part="next" type="button" class="quiet small" aria-label="Next branch">›</button>
+      </span>
+      <button data-part="goOn" type="button" class="quiet small">Go on</button>
       <button data-part="again" type="button" class="quiet small">Regenerate</button>
     </div>
   </footer>`;
 
-/** `resend(text, pictures)` asks again from this turn, and gives whether a reply began. */
-export function createTurn(resend) {
+/** `resend(id, asked)` starts a branch beside this turn, and gives whether a reply began. `turnTo(id, arrow)` shows another. */
+export function createTurn({ resend, turnTo }) {
   const root = element("article", {});
   const ui = render(root, MARKUP);
   let turn = {};
+  let wasWriting = false;
   let kept = []; // the pictures of the question that is being edited
 
   function keepOnly(pictures) {
     kept = pictures;
-    ui.draft.required = kept.length === 0;
     drawPictures(ui.kept, kept, (place) => {
       keepOnly(kept.toSpliced(place, 1));
       ui.draft.focus();
@@ -54,51 +62,78 @@ export function createTurn(resend) {
     ui.editor.hidden = !editing;
     (editing ? ui.draft : ui.edit).focus();
   }
-  ui.actions.prepend(copyButton("Copy", () => turn.answer));
-  ui.again.onclick = () => resend(turn.question, turn.pictures);
+  function hint(problem) {
+    say(ui.hint, problem ?? KEPT);
+    ui.hint.classList.toggle("error", Boolean(problem));
+  }
+
+  const wholeText = () => (turn.plain ? turn.question : "") + turn.answer;
+  ui.branches.after(copyButton("Copy", wholeText));
+  ui.again.onclick = () => resend(turn.id, { question: turn.question, pictures: turn.pictures });
+  ui.goOn.onclick = () => resend(turn.id, { question: wholeText(), pictures: turn.pictures });
   ui.edit.onclick = () => {
     ui.draft.value = turn.question;
     keepOnly(turn.pictures);
+    hint();
     setEditing(true);
   };
   ui.cancel.onclick = () => setEditing(false);
-  ui.draft.onkeydown = (event) => sendOnEnter(event, ui.resend, ui.cancel);
+  ui.draft.oninput = () => hint();
+  ui.draft.onkeydown = (event) => {
+    if (event.key === "Escape" && !event.isComposing) setEditing(false);
+    sendOnEnter(event, ui.resend);
+  };
   ui.editor.onsubmit = async (event) => {
     event.preventDefault();
+    if (!ui.draft.value.trim() && kept.length === 0) return hint("A question cannot be blank. Write one, or press Cancel.");
     setEditing(false);
-    if (!(await resend(ui.draft.value, kept))) setEditing(true);
+    if (!(await resend(turn.id, { question: ui.draft.value, pictures: kept }))) setEditing(true);
   };
 
-  function draw(next) {
-    const { question, pictures, model, thinking, answer, ending, figures, writing } = next;
-    if (answer !== turn.answer) drawMarkdown(ui.answer, answer);
-    turn = next;
+  function draw(next, writing) {
+    if (next === turn && writing === wasWriting) return;
+    const { question, pictures, model, thinking, answer, ending, figures, plain } = next;
+    if (answer !== turn.answer) {
+      if (plain) ui.answer.replaceChildren(element("span", { className: "given" }, question), answer);
+      else drawMarkdown(ui.answer, answer);
+    }
+    [turn, wasWriting] = [next, writing];
     root.classList.toggle("writing", writing);
+    root.classList.toggle("plain", Boolean(plain));
     drawPictures(ui.pictures, pictures);
-    say(ui.question, question);
+    say(ui.question, plain ? null : question);
     say(ui.speaker, model);
     say(ui.thinking, thinking);
     say(ui.foldTitle, writing && !answer ? "Thinking…" : "Thinking");
-    say(ui.ending, ending);
-    drawList(ui.figures, figures, (figure) => element("span", {}, figure));
+    say(ui.ending, writing ? null : ending);
+    drawList(ui.figures, writing ? [] : figures, (figure) => element("span", {}, figure));
     ui.fold.hidden = !thinking;
     ui.waiting.hidden = !writing || Boolean(thinking || answer);
     ui.footer.hidden = writing;
   }
 
-  function allow({ busy, last }) {
-    ui.edit.disabled = ui.resend.disabled = ui.again.disabled = busy;
+  /** `siblings` are the ids of the turns that follow the same one, with this turn's own. */
+  function allow({ busy, ready, last, siblings }) {
+    ui.edit.disabled = ui.resend.disabled = ui.again.disabled = ui.goOn.disabled = busy || !ready;
     ui.again.hidden = !last;
+    ui.goOn.hidden = !last || !turn.plain;
+    ui.branches.hidden = siblings.length < 2;
+    const place = siblings.indexOf(turn.id);
+    say(ui.place, `${place + 1} / ${siblings.length}`);
+    for (const [arrow, other] of Object.entries({ previous: siblings[place - 1], next: siblings[place + 1] })) {
+      ui[arrow].disabled = busy || other === undefined;
+      ui[arrow].onclick = () => turnTo(other, arrow);
+    }
   }
 
-  return { root, draw, allow };
+  const focusArrow = (arrow) => (ui[arrow].disabled ? ui.branches.querySelector(":enabled") : ui[arrow])?.focus();
+
+  return { root, draw, allow, focusArrow };
 }
 
-/** Enter presses `send` and Escape presses `escape`. Shift+Enter adds a line, as Enter does if `send` is off. */
-export function sendOnEnter(event, send, escape) {
-  if (event.isComposing) return;
-  if (event.key === "Escape") escape.click();
-  if (event.key !== "Enter" || event.shiftKey || send.disabled) return;
+/** Enter presses `send`. Shift+Enter adds a line, as Enter does if `send` is off. */
+export function sendOnEnter(event, send) {
+  if (event.isComposing || event.key !== "Enter" || event.shiftKey || send.disabled) return;
   event.preventDefault();
   send.click();
 }

@@ -1,122 +1,149 @@
-// The conversation, and the box to write in.
-import { discloses, follow, render, say, showProgress } from "../dom.js";
-import { keepConversation } from "./chat-memory.js";
-import { mountAttachments } from "./chat-pictures.js";
-import * as settings from "./chat-settings.js";
-import { createTurn, sendOnEnter } from "./chat-turn.js";
+// The Chat tab. The page keeps the conversations, and Python writes the replies.
+import { branchOf } from "../conversation.js";
+import { discloses, render, say, showProgress } from "../dom.js";
+import { exposeChat } from "../scripting.js";
+import { mountComposer } from "./chat-composer.js";
+import * as largerContext from "./chat-context.js";
+import { mountLog } from "./chat-log.js";
+import { createMemory } from "./chat-memory.js";
+import { createReplies } from "./chat-reply.js";
+import { mountSettings } from "./chat-settings.js";
 import * as starters from "./starters.js";
 
 export const title = "Chat";
 
-const UNSAVED = "The browser's storage is full or turned off, so a reload would lose the latest of this conversation.";
-
 const MARKUP = `
-  <div class="scroller" tabindex="0" role="log" aria-label="Conversation">
-    <div data-part="turns" class="turns"></div>
-    <p data-part="empty" class="empty"></p>
+  <button data-part="browse" type="button" class="quiet browse" aria-controls="chat-history" aria-expanded="false">History</button>
+  <div data-part="history" id="chat-history" class="history" role="group" aria-label="History" hidden></div>
+  <div data-part="scroller" class="scroller" tabindex="0" role="log" aria-label="Conversation">
+    <div data-part="log"></div>
+    <p data-part="empty" class="empty" hidden></p>
     <div data-part="starters" class="starters" hidden></div>
   </div>
   <div data-part="loading" class="loading" hidden>
     <small data-part="step"></small>
     <progress data-part="bar" aria-label="Progress of the model's part for pictures"></progress>
   </div>
-  <p data-part="unsaved" class="notice warning" hidden></p>
+  <p data-part="warning" class="notice warning" hidden></p>
   <p data-part="error" class="notice error" role="alert" hidden></p>
+  <p data-part="larger" class="offer" hidden></p>
   <div data-part="settings" id="chat-settings" class="stacked settings" role="group" aria-label="Settings" hidden></div>
-  <form data-part="form" class="composer">
-    <ul data-part="attached" class="pictures removable" aria-label="Attached pictures" hidden></ul>
-    <textarea data-part="message" rows="2" aria-label="Message" placeholder="Write a message"></textarea>
-    <button data-part="attach" type="button" class="quiet attach" aria-label="Attach" title="Attach pictures">
-      <svg viewBox="0 0 20 20" aria-hidden="true"><path d="M14 6v7.5a4 4 0 0 1-8 0v-8.5a2.5 2.5 0 0 1 5 0v8a1 1 0 0 1-2 0v-6.5"/></svg>
-    </button>
-    <input data-part="files" type="file" accept="image/*" multiple hidden>
-    <button data-part="toggle" type="button" class="quiet">Settings <span data-part="changed" class="badge" aria-hidden="true" hidden></span></button>
-    <div class="actions">
-      <button data-part="reset" type="button" class="quiet" disabled>New chat</button>
-      <button data-part="send" class="primary" disabled>Send</button>
-      <button data-part="stop" type="button" hidden>Stop</button>
-    </div>
-  </form>`;
+  <form data-part="form" class="composer"></form>`;
 
 export function mount(root, python, connect) {
   const ui = render(root, MARKUP);
-  const toEnd = follow(ui.turns);
-  const drawn = [];
-  let latest = null; // of the reply being written, until the next frame draws it
-  let restUntil = 0;
-  let shown = []; // the pictures of all turns
-  const sending = new Set(); // lists of pictures that come back if no reply begins
-  const unsent = () => [attachments.get(), ...sending].flat();
+  let state = null; // Python's, while that runs
+  let history = null;
 
-  // In this order, so that Python has the saved conversation before it hears of a change to it.
-  const saved = keepConversation(python, (kept) => say(ui.unsaved, kept ? null : UNSAVED), unsent);
-  const attachments = mountAttachments(root, ui, python, saved.keepPictures);
-  settings.mount(ui.settings, ui.changed, python, saved.settings);
+  const memory = createMemory({ changed: draw, settle: leave });
+  const log = mountLog(ui.log, { resend, turnTo });
+  const replies = createReplies(python, memory, { changed: draw, grew: log.grow });
+  const composer = mountComposer(ui.form, root, python, memory, { send: (asked, began) => send(asked, { began }), edited: dismiss });
+  const settings = mountSettings(ui.settings, composer.changed, python, configure);
+  largerContext.mount(ui.larger, python, connect("picker"));
   starters.mount(ui.starters, connect("picker"));
+  exposeChat({ send: replies.send, begin: memory.begin }, connect);
+  settings.show(memory.conversation.settings);
 
-  /** If no reply begins, it calls `refused`. */
-  async function send(text, pictures, place, refused) {
-    const held = [...shown, ...pictures];
-    sending.add(held);
-    ui.message.focus();
-    toEnd();
-    const began = await python.call("send", text, {}, place, pictures);
-    if (!began) refused?.();
-    sending.delete(held);
-    saved.keepPictures();
-    return began;
-  }
-
-  python.on("state", ({ model, turns, progress, busy, error }) => {
-    latest = null;
-    shown = turns.flatMap(({ pictures }) => pictures);
-    for (const turn of drawn.splice(turns.length)) turn.root.remove();
-    turns.forEach((turn, place) => {
-      drawn[place] ??= createTurn((text, pictures) => send(text, pictures, place));
-      if (!drawn[place].root.isConnected) ui.turns.append(drawn[place].root);
-      drawn[place].draw(turn);
-      drawn[place].allow({ busy, last: place === turns.length - 1 });
-    });
-    say(ui.empty, model && turns.length === 0 ? `Say something to ${model}.` : null);
+  function draw() {
+    const { conversation } = memory;
+    const { model, plain, progress, error } = state ?? {};
+    const { before, turn } = replies.current ?? {};
+    const branch = turn ? [...before, turn] : branchOf(conversation);
+    const [busy, empty] = [Boolean(replies.current), branch.length === 0];
+    const greeting = plain ? `${model} has no chat template, so it continues the text that you give it.` : `Say something to ${model}.`;
+    log.draw({ conversation, branch, writing: turn?.id, busy, ready: Boolean(state) });
+    composer.draw({ ready: Boolean(state), busy, plain, empty });
+    settings.show(conversation.settings);
+    say(ui.empty, model && empty ? greeting : null);
+    say(ui.warning, memory.warning);
     say(ui.error, error);
     ui.loading.hidden = !progress;
     showProgress(ui.step, ui.bar, progress);
-    ui.starters.hidden = Boolean(model) || turns.length > 0;
-    ui.turns.ariaBusy = String(busy);
-    ui.reset.disabled = turns.length === 0;
-    ui.send.hidden = ui.send.disabled = busy;
-    ui.stop.hidden = !busy;
-  });
-  python.on("turn", (turn) => {
-    if (!latest) setTimeout(() => requestAnimationFrame(drawLatest), restUntil - performance.now());
-    latest = turn;
-  });
-  function drawLatest() {
-    const start = performance.now();
-    if (latest) drawn.at(-1)?.draw(latest);
-    latest = null;
-    restUntil = performance.now() + 3 * (performance.now() - start); // However long the reply, keys get through.
+    ui.starters.hidden = !state || Boolean(model) || !empty;
   }
 
-  ui.form.onsubmit = async (event) => {
-    event.preventDefault();
-    await attachments.opened();
-    const [text, pictures] = [ui.message.value, attachments.get()];
-    if (!text.trim() && pictures.length === 0) return;
-    ui.message.value = "";
-    send(text, pictures, drawn.length, () => {
-      ui.message.value = [text, ui.message.value].filter(Boolean).join("\n");
-      attachments.set([...pictures, ...attachments.get()]);
-    });
-    attachments.set([]);
-  };
-  ui.message.onkeydown = (event) => sendOnEnter(event, ui.send, ui.stop);
-  discloses(ui.toggle, ui.settings);
-  for (const action of ["stop", "reset"]) {
-    ui[action].onclick = () => {
-      python.call(action);
-      ui.message.focus(); // the button is about to go
-    };
+  /** An error is about the last attempt, so it goes when the user changes anything that went into that. */
+  function dismiss() {
+    if (state?.error) python.call("dismiss");
   }
-  return { focus: () => ((!ui.starters.hidden && ui.starters.querySelector(":enabled")) || ui.message).focus() };
+
+  async function leave() {
+    await replies.stop();
+    dismiss();
+  }
+
+  async function send(asked, how) {
+    browse(false);
+    composer.message.focus();
+    log.toEnd();
+    await Promise.allSettled([replies.send({ ...asked, ...(state?.plain && { plain: true }) }, how)]); // Python shows why it failed.
+  }
+
+  async function resend(beside, asked) {
+    let began = false;
+    await send(asked, { beside, began: () => (began = true) });
+    return began;
+  }
+
+  function turnTo(id) {
+    memory.change({ leaf: branchOf({ ...memory.conversation, leaf: id }).at(-1).id }, { quiet: true });
+    dismiss();
+    draw();
+  }
+
+  function configure(name, value) {
+    dismiss();
+    return memory.inTurn(() => void memory.change({ settings: { [name]: value } }));
+  }
+
+  async function browse(open) {
+    ui.browse.ariaExpanded = String(open);
+    ui.history.hidden = !open;
+    ui.scroller.hidden = open;
+    if (!open) return;
+    history ??= import("./chat-history.js").then(({ mountHistory }) => mountHistory(ui.history, memory, showOpened));
+    (await history).show();
+  }
+
+  function showOpened(turn) {
+    browse(false);
+    composer.message.focus();
+    if (turn) log.reveal(turn);
+  }
+
+  python.on("state", (next) => {
+    state = next;
+    draw();
+  });
+  python.on("end", () => {
+    state = null;
+    draw();
+  });
+  ui.browse.onclick = () => browse(ui.history.hidden);
+  discloses(composer.toggle, ui.settings);
+  composer.reset.onclick = () => {
+    memory.begin();
+    showOpened();
+  };
+  composer.stop.onclick = () => {
+    replies.stop();
+    composer.message.focus(); // the button is about to go
+  };
+  addEventListener("keydown", ({ key, isComposing }) => key === "Escape" && !isComposing && !document.querySelector("dialog[open]") && replies.stop(), true);
+  ignoreStraySecondClicks(root);
+  return { focus: () => ((!ui.starters.hidden && ui.starters.querySelector(":enabled")) || composer.message).focus() };
+}
+
+/** The second half of a double click must not press what has taken the first button's place, as Stop does Send's. */
+function ignoreStraySecondClicks(root) {
+  let pressed = null;
+  function filter(event) {
+    const label = event.target.closest("button")?.textContent;
+    if (event.detail === 1) pressed = label;
+    if (event.detail < 2 || !label || label === pressed) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  root.addEventListener("click", filter, true);
 }

@@ -1,18 +1,21 @@
-"""A conversation with the current model. It carries over when the model changes."""
+"""Replies from the current model. The page keeps the conversations."""
 
 import asyncio
+import contextlib
 import functools
-import time
+import re
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 import tablm
 from tablm.app.chat_pictures import ChatPictures
-from tablm.app.conversation import THINKING, Attachment, Conversation, Turn
+from tablm.app.conversation import THINKING, Conversation, Turn
 from tablm.app.figures import size
 from tablm.app.panel import Panel
 from tablm.app.session import Session, full_name
 from tablm.browser import JsValue
+from tablm.models.recipe import recipe_of
 
 ENDINGS = {
     "length": "Reached max tokens",
@@ -22,7 +25,6 @@ ENDINGS = {
 }
 INTERRUPTED = "Cut short by a reload"
 DRAW_SECONDS = 0.03  # tokens can come far faster than frames
-KEEP_SECONDS = 1.0
 
 
 class ChatPanel(Panel):
@@ -30,11 +32,9 @@ class ChatPanel(Panel):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._conversation = Conversation()
         self._chat: tablm.Chat | None = None  # kept, as compiling a template takes a while
         self._chat_key: object = None
-        self._writing: Turn | None = None
-        self._kept_at = 0.0
+        self._wanted_context: dict[str, int] | None = None  # while the error is a full one
         self._pictures = ChatPictures(functools.partial(self.emit, "wanted"))
         self._progress: dict[str, Any] | None = None
         session.on_model_change.append(self._leave_model)
@@ -45,33 +45,20 @@ class ChatPanel(Panel):
             "model": full_name(model) if model else None,
             "sampling": asdict(model.sampling) if model else {},
             "canThink": bool(model and "enable_thinking" in (model.chat_template or "")),
-            "turns": [self._drawn_turn(turn) for turn in self._conversation.turns],
+            "plain": bool(model and _only_continues(model)),
+            "wantedContext": self._wanted_context if self.error else None,
             "progress": self._progress,
         }
 
-    def restore(self, stored: str) -> None:
-        self._conversation = Conversation.from_json(stored)
-        self.emit("settings", self._conversation.settings)
-
-    def configure(self, name: str, typed: str) -> str:
-        """Gives `typed` back, by which the page knows that it has arrived."""
-        self._conversation.settings[name] = typed
-        self._keep()
-        return typed
-
-    def begin(self, system: object = None, thinking: object = None) -> None:
-        """A new conversation for a script, whatever the form held."""
+    def settings_for(self, system: object = None, thinking: object = None) -> dict[str, str]:
+        """The Settings of a script's new conversation."""
         if not isinstance(system, str | None) or not isinstance(thinking, bool | None):
             raise tablm.UsageError("system must be a string, and thinking true or false.")
         choice = next(name for name, value in THINKING.items() if value is thinking)
-        self._conversation.settings = {"system": system or "", "thinking": choice}
-        self.emit("settings", self._conversation.settings)
-        self.reset()
+        return {"system": system or "", "thinking": choice}
 
-    def reset(self) -> None:
-        self.stop()
-        self._conversation, self.error = Conversation([], self._conversation.settings), None
-        self._keep()
+    def dismiss(self) -> None:
+        self.error = self._wanted_context = None
 
     async def attach(self, files: list[JsValue]) -> list[dict[str, Any]]:
         """Those that are pictures, each with its place. The others are named in the error."""
@@ -81,7 +68,7 @@ class ChatPanel(Panel):
                 opened.append({"place": place, **await self._pictures.attach(file)})
             except tablm.Error as error:
                 refusals.append(str(error))
-        self.error = " ".join(refusals) or None
+        self.error, self._wanted_context = " ".join(refusals) or None, None
         return opened
 
     def supply(self, digest: str, file: JsValue | None) -> None:
@@ -89,48 +76,67 @@ class ChatPanel(Panel):
 
     async def send(
         self,
-        text: str,
-        options: dict[str, Any] | None = None,
-        place: int | None = None,
-        pictures: list[Attachment] | None = None,
+        asked: Turn,
+        before: list[Turn],
+        settings: dict[str, str],
+        labels: dict[str, str],
+        scripted: dict[str, Any] | None,
     ) -> dict[str, Any] | None:
-        """The reply, or None if none began. It replaces the turns from `place` on."""
-        conversation, turn = self._conversation, Turn(text, "", ending=INTERRUPTED)  # until it ends
+        """The completion. Meanwhile the event `turn` has the fields of the reply so far."""
         with self.job():
-            model = self.session.require_model()
-            if not isinstance(options, dict | None):
-                raise tablm.UsageError(f"send takes an object of options, not {options!r:.40}.")
-            turn.model, before = full_name(model), conversation.turns
-            place = len(before) if place is None else place
-            turn.pictures, options = pictures or [], {**conversation.options(), **(options or {})}
-            for name in options.keys() & {"images", "progress"}:  # the panel's own to give
+            self._wanted_context, model = None, self.session.require_model()
+            if not isinstance(scripted, dict | None):
+                raise tablm.UsageError(f"send takes an object of options, not {scripted!r:.40}.")
+            scripted = scripted or {}
+            for name in scripted.keys() & {"images", "progress"}:  # the panel's own to give
                 raise tablm.UsageError(f"send has no option {name!r}.")
-            known = await self._pictures_for(model, [*before[:place], turn])
-            messages = conversation.messages(place, known, options.get("image_tokens"))
-            chat = self._resume(model, messages)
-            images = [known[each["digest"]] for each in turn.pictures]
-            stream = chat.stream(text, images=images, progress=self._show_bytes, **options)
-            conversation.turns = [*before[:place], turn]
-            if place == len(before):  # old turns stay stored until there is something better
-                self._keep()
-            try:
-                await self._write(turn, stream, model.context)
-            finally:
-                reply = stream.completion
-                if not (reply.text or reply.thinking) and reply.finish_reason in (
-                    "cancelled",
-                    None,
-                ):
-                    conversation.turns = before
-                self._keep(new_reply=conversation.turns is not before)
-        if not any(each is turn for each in conversation.turns):
-            return None
-        return {key: value for key, value in asdict(stream.completion).items() if key != "_parse"}
+            conversation = Conversation([] if asked.get("plain") else before, settings, labels)
+            with self._advising(model, conversation, scripted):
+                options = {**conversation.options(), **scripted}
+                stream = await self._begin(model, conversation, asked, options)
+                await self._write(model, stream)
+            return {key: each for key, each in asdict(stream.completion).items() if key != "_parse"}
+        return None
+
+    @contextlib.contextmanager
+    def _advising(
+        self, model: tablm.Model, conversation: Conversation, scripted: dict[str, Any]
+    ) -> Iterator[None]:
+        """Rewords errors for the page, which offers a larger context if the model has one."""
+        try:
+            yield
+        except tablm.ContextFullError as error:
+            cause = str(error).partition(". ")[0].rstrip(".")
+            counted = re.match(r"The prompt has ([\d,]+)", cause)
+            used = int(counted[1].replace(",", "")) if counted else model.context
+            self._wanted_context = {"least": used + 1, "ample": 1 << (used * 3 // 2).bit_length()}
+            advice = "Shorten the message, or start a new chat." if counted else "Start a new chat."
+            if "pictures" in cause:
+                advice = f"Lower {conversation.labels['image_tokens']}, or start a new chat."
+            raise tablm.ContextFullError(f"{cause}.", advice=advice) from None
+        except tablm.Error as error:
+            error.args = (conversation.in_the_forms_words(str(error), scripted),)
+            raise
+
+    async def _begin(
+        self, model: tablm.Model, conversation: Conversation, asked: Turn, options: dict[str, Any]
+    ) -> "tablm.Reply | tablm.Stream":
+        known = await self._pictures_for(model, [*conversation.turns, asked])
+        images = [known[each["digest"]] for each in asked["pictures"]]
+        options = options | {"images": images or None, "progress": self._show_bytes}
+        if asked.get("plain"):
+            return model.stream(asked["question"], **options)
+        thinking = THINKING[conversation.settings.get("thinking", "")]
+        if self._chat is None or self._chat_key != (model.chat_template, thinking):
+            self._chat = model.chat(thinking=thinking)
+            self._chat_key = model.chat_template, thinking
+        self._chat.messages = conversation.messages(known, options.get("image_tokens"))
+        return self._chat.stream(asked["question"], **options)
 
     async def _pictures_for(self, model: tablm.Model, turns: list[Turn]) -> dict[str, Any]:
-        needed = [each for turn in turns for each in turn.pictures]
+        needed = [each for turn in turns for each in turn["pictures"]]
         if needed and not await model.sees():
-            way = "remove the picture" if needed == turns[-1].pictures else "start a new chat"
+            way = "remove the picture" if needed == turns[-1]["pictures"] else "start a new chat"
             raise tablm.UsageError(
                 f"{model.name} cannot see pictures. Load a model that can, such as smolvlm-256m or "
                 f"gemma-4-e2b, or {way}. If this one has an mmproj file, open the two together."
@@ -142,32 +148,25 @@ class ChatPanel(Panel):
         self._progress = {"text": text, "fraction": done / total} if done < total else None
         self.draw()
 
-    def _resume(self, model: tablm.Model, messages: list[dict[str, Any]]) -> tablm.Chat:
-        thinking = THINKING[self._conversation.settings.get("thinking", "")]
-        if self._chat is None or self._chat_key != (model.chat_template, thinking):
-            self._chat = model.chat(thinking=thinking)
-            self._chat_key = model.chat_template, thinking
-        self._chat.messages = messages
-        return self._chat
-
-    async def _write(self, turn: Turn, stream: tablm.Reply, context: int) -> None:
+    async def _write(self, model: tablm.Model, stream: "tablm.Reply | tablm.Stream") -> None:
+        chatting = stream if isinstance(stream, tablm.Reply) else None
+        fields: dict[str, Any] = {"model": full_name(model), "ending": INTERRUPTED}  # until it ends
+        context = model.context
         pieces: list[str] = []
         timer: asyncio.TimerHandle | None = None
 
         def catch_up() -> None:
             nonlocal timer
-            timer = None
-            turn.thinking, turn.answer = stream.thinking, "".join(pieces)
-            self.emit("turn", self._drawn_turn(turn))
-            if time.perf_counter() - self._kept_at > KEEP_SECONDS:
-                self._keep(new_reply=True)
+            timer, thinking = None, chatting.thinking if chatting else ""
+            self.emit("turn", fields | {"thinking": thinking, "answer": "".join(pieces)})
 
         def draw_soon() -> None:
             nonlocal timer
             timer = timer or asyncio.get_running_loop().call_later(DRAW_SECONDS, catch_up)
 
-        self._writing, stream.on_thinking = turn, draw_soon
-        self.session.refresh()
+        if chatting:
+            chatting.on_thinking = draw_soon
+        catch_up()
         try:
             async for piece in stream:
                 pieces.append(piece)
@@ -175,24 +174,23 @@ class ChatPanel(Panel):
         finally:
             if timer:
                 timer.cancel()
-            stream.on_thinking = None  # it refers back, and that cycle would keep a dropped model
-            self._writing, self._progress, reply = None, None, stream.completion
-            turn.ending = ENDINGS.get(reply.finish_reason)
-            turn.figures = _figures(reply.stats, context)
-            turn.thinking, turn.answer = reply.thinking, reply.text
-
-    def _drawn_turn(self, turn: Turn) -> dict[str, Any]:
-        writing = turn is self._writing
-        return {**vars(turn), "ending": None if writing else turn.ending, "writing": writing}
-
-    def _keep(self, *, new_reply: bool = False) -> None:
-        """Python has no storage that is written in time for a reload, so the page keeps it."""
-        self._kept_at = time.perf_counter()
-        self.emit("keep", {"text": self._conversation.to_json(), "newReply": new_reply})
+            if chatting:
+                chatting.on_thinking = None  # that cycle would keep a dropped model
+            self._progress, reply = None, stream.completion
+            if reply.text or reply.thinking or reply.finish_reason not in ("cancelled", None):
+                fields |= {"thinking": reply.thinking, "answer": reply.text, "finished": True}
+                fields["ending"] = ENDINGS.get(reply.finish_reason)
+                self.emit("turn", fields | {"figures": _figures(reply.stats, context)})
 
     def _leave_model(self) -> None:
         self.stop()
-        self._chat = self.error = None
+        self.dismiss()
+        self._chat = None
+
+
+def _only_continues(model: tablm.Model) -> bool:
+    recipe = recipe_of(model.engine.network)  # an embedding model has no template either
+    return not (model.chat_template or recipe.bidirectional or recipe.pooling)
 
 
 def _figures(stats: tablm.Stats, context: int) -> list[str]:
