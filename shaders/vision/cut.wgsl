@@ -1,11 +1,11 @@
-// Cuts RGB bytes into patches, row by row, each as its three channels in turn. `grid` has the
-// picture's rows and columns of patches. One thread a quad.
+// Cuts three planes of bytes into patches, row by row, each as its channels in turn. `grid` has
+// the picture's rows and columns of patches. One thread a quad.
 fn value(patch_index: u32, index: u32) -> f32 {
   let columns = grid[1];
   let channel = index / {{ side * side }}u;
   let row = patch_index / columns * {{ side }}u + index / {{ side }}u % {{ side }}u;
   let column = patch_index % columns * {{ side }}u + index % {{ side }}u;
-  let byte = 3u * (row * columns * {{ side }}u + column) + channel;
+  let byte = (channel * grid[0] * {{ side }}u + row) * columns * {{ side }}u + column;
   return (unpack4x8unorm(pixels[byte / 4u])[byte % 4u] - vec3f{{ mean }}[channel]) / vec3f{{ deviation }}[channel];
 }
 

@@ -4,25 +4,27 @@ tablm run tests/benchmarks/pictures.py --files DIR files/MODEL.gguf files/MMPROJ
 """
 
 import argparse
+import asyncio
 import itertools
-import statistics
 import time
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
 import tablm
 from tablm import browser, gpu
+from tablm.tuning.measuring import warm_up
 from tablm.vision.runner import Runner
 
 PROMPT, GATE = "What is in this picture?", 2e-2
+SMALL = 1000, 700  # which Gemma 4 shrinks to exactly 280 tokens
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("url")
 parser.add_argument("mmproj")
 parser.add_argument("--tokens", type=int, default=280)
-parser.add_argument("--runs", type=int, default=7)
-parser.add_argument("--size", type=int, nargs=2, default=[4032, 3024], help="of the photo")
+parser.add_argument("--runs", type=int, default=5)
 options = parser.parse_args()
 model = await tablm.load(options.url, mmproj=options.mmproj, cache=False, drafter=None)
 model.draft, seeds = None, itertools.count()
@@ -39,17 +41,24 @@ def photo(width: int, height: int) -> np.ndarray:
     return shapes + rng.integers(0, 16, (height, width, 1), np.uint8)
 
 
-async def jpeg(width: int, height: int) -> object:
+async def jpegs(width: int, height: int) -> Iterator[object]:
+    """Bytes after its end make each file new to the caches."""
     scope, pixels = browser.scope(), np.full((height, width, 4), 255, np.uint8)
     pixels[..., :3] = photo(width, height)
     data = scope.Uint8ClampedArray.new(browser.to_js(pixels.reshape(-1)).buffer)
     canvas = scope.OffscreenCanvas.new(width, height)
     canvas.getContext("2d").putImageData(scope.ImageData.new(data, width, height), 0, 0)
-    return await canvas.convertToBlob(browser.to_js({"type": "image/jpeg", "quality": 0.9}))
+    file = await canvas.convertToBlob(browser.to_js({"type": "image/jpeg", "quality": 0.9}))
+    return (browser.blob([file, b"%d" % seed]) for seed in seeds)
 
 
-async def array(width: int, height: int) -> np.ndarray:
-    return photo(width, height)
+async def arrays(width: int, height: int) -> Iterator[np.ndarray]:
+    return (photo(width, height) for _ in itertools.count())
+
+
+async def raise_clock() -> None:
+    program, _ = next(iter(runner._programs.values()))
+    await warm_up(program)
 
 
 async def first_token(source: object) -> tablm.Completion:
@@ -79,21 +88,24 @@ async def parts(source: object) -> np.ndarray:
     return np.append(np.diff(times), await whole(picture))
 
 
-layout = tower.layout(*options.size, options.tokens)
-print(f"{(await gpu.device()).description}: {layout.tokens} tokens at {layout.sizes[-1]}")
-print("| Median milliseconds | First token | Decoding and digest | Resizing | Tower | Prompt |")
-print("|---" * 6 + "|")
-for make, size in (jpeg, options.size), (jpeg, (1600, 1200)), (array, (1024, 768)):
-    for _ in range(3):  # the first compiles, and the GPU's clock falls meanwhile
-        await whole(await make(*size))
-    sources = [await make(*size) for _ in range(2 * options.runs)]
-    total = statistics.median([await whole(each) for each in sources[::2]])
-    split = np.median([await parts(each) for each in sources[1::2]], 0)
-    print(
-        f"| {make.__name__}, {size[0]} × {size[1]} |",
-        *(f"{1e3 * s:.1f} |" for s in (total, *split)),
-    )
+print((await gpu.device()).description, "in milliseconds, as medians")
+print(
+    "| | Tokens | First token | Decoding and digest | Resizing | Tower | Prompt | After a pause |"
+)
+print("|---" * 8 + "|")
+for make, size in (arrays, SMALL), (jpegs, SMALL), (jpegs, (1600, 1200)), (jpegs, (4032, 3024)):
+    sources, times = await make(*size), []
+    await whole(next(sources))  # the first compiles
+    for _ in range(options.runs):
+        first, second = next(sources), next(sources)
+        await raise_clock()
+        times.append([await whole(first), *await parts(second)])
+    await asyncio.sleep(2)
+    figures = (f"{1e3 * s:.0f} |" for s in (*np.median(times, 0), await whole(next(sources))))
+    tokens = tower.layout(*size, options.tokens).tokens
+    print(f"| {make.__name__}, {size[0]} × {size[1]} | {tokens} |", *figures, flush=True)
 
+await raise_clock()
 (program, _), seconds = next(iter(runner._programs.values())), Counter()
 has_clock = "timestamp-query" in runner.arena.device.features
 timed = await program.time_dispatches() if has_clock else [0] * len(program.dispatches)

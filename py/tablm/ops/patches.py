@@ -10,7 +10,7 @@ Colour = tuple[float, ...]
 def cut(
     pixels: Tensor, grid: Tensor, count: int, side: int, mean: Colour, deviation: Colour
 ) -> Tensor:
-    """[count, 3 · side²] from the picture's RGB bytes, as (byte / 255 − mean) / deviation."""
+    """[count, 3 · side²] from its planes of RGB bytes, as (byte / 255 − mean) / deviation."""
     y = Tensor.empty((count, 3 * side * side))
     gpu.dispatch(
         "vision/cut",

@@ -51,7 +51,8 @@ class Runner:
             self._programs[key] = await fusion.build(trace, outputs.values()), outputs
         program, outputs = self._programs[key]
 
-        arena.write(tile.pixels, pixels[: grid[0] * tower.patch, : grid[1] * tower.patch])
+        whole_patches = pixels[: grid[0] * tower.patch, : grid[1] * tower.patch]
+        arena.write(tile.pixels, whole_patches.transpose(2, 0, 1))  # NumPy copies planes quickest
         arena.write(tile.grid, np.array(grid, np.uint32))
         span = nn.Span(0, 0, live, bidirectional=True)
         arena.write(tile.table, table.fill([span], count, cached=True))
