@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +30,7 @@ class PickerPanel(Panel):
         self._cached: list[tablm.CachedModel] = []
         self._unlisted: str | None = None  # why there is no list
         self._alternatives: list[str] = []
+        self._origins = weakref.WeakKeyDictionary[tablm.Model, tuple[object, dict[str, Any]]]()
         self._looking = asyncio.Lock()  # or an older list could arrive last
         self._memory_gib = getattr(browser.scope().navigator, "deviceMemory", None)
         self._choices = catalogue.choices([], self._memory_gib)
@@ -38,7 +40,7 @@ class PickerPanel(Panel):
         model = self.session.model
         return {
             "choices": self._choices,
-            "model": _summary(model) if model else None,
+            "model": _summary(model, model in self._origins) if model else None,
             "retired": [
                 f"{each.name} keeps {size(each.gpu_bytes)} on the GPU until the run that "
                 "fine-tunes it is closed."
@@ -67,14 +69,29 @@ class PickerPanel(Panel):
         await self.load(source, options)
         return None
 
-    async def load(self, source: object, options: object) -> None:
+    async def load(
+        self, source: object, options: object, adapter: tablm.Adapter | None = None
+    ) -> None:
         """The old model stays until the new one is whole, so a failure or a stop costs nothing."""
         with self._working(source, "Opening the file…"):
             names = [*inspect.signature(tablm.load).parameters]
             chosen = checked_options("load", options, names[1:])
             model = await tablm.load(source, progress=self._show_bytes, **chosen)
+            if adapter:
+                await model.use_adapter(adapter)
+            self._origins[model] = source, chosen
             self.session.replace_model(model)
         await self.look()
+
+    async def reload(self, context: int) -> None:
+        """Load the current model again as it was, but for its context."""
+        model = self.session.require_model()
+        if model not in self._origins:
+            raise tablm.UsageError(
+                f"{model.name} was made in Python. Load it again there, with a larger context."
+            )
+        source, options = self._origins[model]
+        await self.load(source, {**options, "context": context}, model.adapter)
 
     async def _check(self, source: object, options: dict[str, Any]) -> object:
         with self._working(source, "Reading the file's header…"):
@@ -137,12 +154,15 @@ class PickerPanel(Panel):
         self.session.refresh()
 
 
-def _summary(model: tablm.Model) -> dict[str, Any]:
+def _summary(model: tablm.Model, can_reload: bool) -> dict[str, Any]:
     details = f"{size(model.gpu_bytes)} on the GPU · context {model.context:,}"
     details += " · low-memory mode" if model.low_memory else ""
     return {
         "name": full_name(model),
         "hasAdapter": bool(model.adapter),
+        "context": model.context,
+        "largest_context": model.engine.network.trained_context,
+        "can_reload": can_reload,
         "details": details,
         "notes": " ".join(model.notes),
     }
