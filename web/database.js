@@ -40,7 +40,8 @@ export async function transact(mode, work) {
   try {
     result = await work(Object.fromEntries(STORES.map((name) => [name, transaction.objectStore(name)])));
   } catch (error) {
-    if (!transaction.error) transaction.abort();
+    if (transaction.error) throw transaction.error; // the cause, of which a request knows nothing
+    transaction.abort();
     throw error;
   }
   if ((await ended).type === "abort") throw transaction.error ?? new DOMException("It was aborted.", "AbortError");

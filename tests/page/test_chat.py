@@ -162,7 +162,7 @@ def test_double_clicks_and_stale_errors(app):
     expect(app.chat.locator(".question")).to_have_text(["Hello"])
 
 
-def test_a_model_with_no_template_continues_a_text(app):
+def test_a_model_with_no_template_continues_a_text(app, tiny):
     def continued(text):
         call = f"model.generate({text!r}, temperature=0, max_tokens=4)"
         return text + json.loads(app.run(f"import json; print(json.dumps((await {call}).text))"))
@@ -175,6 +175,11 @@ def test_a_model_with_no_template_continues_a_text(app):
     button(app.chat, "Go on").click()
     expect(app.chat.get_by_text("2 / 2")).to_be_visible()
     assert app.copy(app.chat) == continued(continued(text))
+    app.page.evaluate("url => chat.init(url, {context: 32})", tiny)
+    app.run(f"model.chat_template = None; {ENDLESS}")
+    app.ask("Call me", max_tokens="")
+    expect(button(app.chat, "Reload with a context of 64")).to_be_visible()
+    expect(app.chat.get_by_role("alert")).to_be_hidden()
     assert app.page.evaluate("chat.send('Hi').catch(({ name }) => name)") == "TemplateError"
 
 

@@ -9,14 +9,15 @@ const counted = (tokens) => tokens.toLocaleString("en");
 
 export function mount(root, chat, picker) {
   const ui = render(root, MARKUP);
-  let [wanted, largest, loading] = [null, 0, false];
+  let [wanted, model, loading] = [null, null, false];
 
   function draw() {
+    const largest = model?.largest_context ?? 0;
     root.hidden = !wanted || wanted.least > largest;
     if (root.hidden) return;
     const context = Math.min(wanted.ample, largest);
-    say(ui.about, `This model can hold up to ${counted(largest)} tokens.`);
-    say(ui.reload, `Reload with a context of ${counted(context)}`);
+    say(ui.about, `This model can hold up to ${counted(largest)} tokens.${model.can_reload ? "" : " Load it again at the Python prompt, with a larger context."}`);
+    say(ui.reload, model.can_reload ? `Reload with a context of ${counted(context)}` : null);
     ui.reload.disabled = loading;
     ui.reload.onclick = () => picker.call("reload", context);
   }
@@ -24,8 +25,8 @@ export function mount(root, chat, picker) {
     wanted = state.wantedContext;
     draw();
   });
-  picker.on("state", ({ model, busy }) => {
-    [largest, loading] = [model?.largest_context ?? 0, busy];
+  picker.on("state", (state) => {
+    [model, loading] = [state.model, state.busy];
     draw();
   });
 }

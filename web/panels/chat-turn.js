@@ -41,8 +41,11 @@ const MARKUP = `
     </div>
   </footer>`;
 
-/** `resend(id, asked)` starts a branch beside this turn, and gives whether a reply began. `turnTo(id, arrow)` shows another. */
-export function createTurn({ resend, turnTo }) {
+/**
+ * `resend(id, asked)` starts a branch beside this turn, and gives whether a reply began. `turnTo(id, arrow)` shows another.
+ * `edited()` is called when an edit is changed or given up.
+ */
+export function createTurn({ resend, turnTo, edited }) {
   const root = element("article", {});
   const ui = render(root, MARKUP);
   let turn = {};
@@ -77,10 +80,16 @@ export function createTurn({ resend, turnTo }) {
     hint();
     setEditing(true);
   };
-  ui.cancel.onclick = () => setEditing(false);
-  ui.draft.oninput = () => hint();
+  ui.cancel.onclick = () => {
+    setEditing(false);
+    edited();
+  };
+  ui.draft.oninput = () => {
+    hint();
+    edited();
+  };
   ui.draft.onkeydown = (event) => {
-    if (event.key === "Escape" && !event.isComposing) setEditing(false);
+    if (event.key === "Escape" && !event.isComposing) ui.cancel.click();
     sendOnEnter(event, ui.resend);
   };
   ui.editor.onsubmit = async (event) => {

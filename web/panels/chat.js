@@ -36,7 +36,7 @@ export function mount(root, python, connect) {
   let history = null;
 
   const memory = createMemory({ changed: draw, settle: leave });
-  const log = mountLog(ui.log, { resend, turnTo });
+  const log = mountLog(ui.log, { resend, turnTo, edited: dismiss });
   const replies = createReplies(python, memory, { changed: draw, grew: log.grow });
   const composer = mountComposer(ui.form, root, python, memory, { send: (asked, began) => send(asked, { began }), edited: dismiss });
   const settings = mountSettings(ui.settings, composer.changed, python, configure);
@@ -65,7 +65,7 @@ export function mount(root, python, connect) {
 
   /** An error is about the last attempt, so it goes when the user changes anything that went into that. */
   function dismiss() {
-    if (state?.error) python.call("dismiss");
+    if (state?.error || state?.wantedContext) python.call("dismiss");
   }
 
   async function leave() {

@@ -34,7 +34,7 @@ class ChatPanel(Panel):
         super().__init__(session)
         self._chat: tablm.Chat | None = None  # kept, as compiling a template takes a while
         self._chat_key: object = None
-        self._wanted_context: dict[str, int] | None = None  # while the error is a full one
+        self._wanted_context: dict[str, int] | None = None  # after the last one was full
         self._pictures = ChatPictures(functools.partial(self.emit, "wanted"))
         self._progress: dict[str, Any] | None = None
         session.on_model_change.append(self._leave_model)
@@ -46,7 +46,7 @@ class ChatPanel(Panel):
             "sampling": asdict(model.sampling) if model else {},
             "canThink": bool(model and "enable_thinking" in (model.chat_template or "")),
             "plain": bool(model and _only_continues(model)),
-            "wantedContext": self._wanted_context if self.error else None,
+            "wantedContext": self._wanted_context,
             "progress": self._progress,
         }
 
@@ -90,8 +90,9 @@ class ChatPanel(Panel):
             scripted = scripted or {}
             for name in scripted.keys() & {"images", "progress"}:  # the panel's own to give
                 raise tablm.UsageError(f"send has no option {name!r}.")
-            conversation = Conversation([] if asked.get("plain") else before, settings, labels)
-            with self._advising(model, conversation, scripted):
+            plain = asked.get("plain", False)
+            conversation = Conversation([] if plain else before, settings, labels)
+            with self._advising(model, conversation, scripted, plain=plain):
                 options = {**conversation.options(), **scripted}
                 stream = await self._begin(model, conversation, asked, options)
                 await self._write(model, stream)
@@ -100,7 +101,12 @@ class ChatPanel(Panel):
 
     @contextlib.contextmanager
     def _advising(
-        self, model: tablm.Model, conversation: Conversation, scripted: dict[str, Any]
+        self,
+        model: tablm.Model,
+        conversation: Conversation,
+        scripted: dict[str, Any],
+        *,
+        plain: bool,
     ) -> Iterator[None]:
         """Rewords errors for the page, which offers a larger context if the model has one."""
         try:
@@ -111,7 +117,11 @@ class ChatPanel(Panel):
             used = int(counted[1].replace(",", "")) if counted else model.context
             self._wanted_context = {"least": used + 1, "ample": 1 << (used * 3 // 2).bit_length()}
             advice = "Shorten the message, or start a new chat." if counted else "Start a new chat."
-            if "pictures" in cause:
+            if plain and not counted:
+                return  # where a plain text is expected to end
+            if plain:
+                advice = "Shorten the text."
+            elif "pictures" in cause:
                 advice = f"Lower {conversation.labels['image_tokens']}, or start a new chat."
             raise tablm.ContextFullError(f"{cause}.", advice=advice) from None
         except tablm.Error as error:
