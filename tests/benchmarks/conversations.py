@@ -49,14 +49,14 @@ STEPS = {
 WATCH_A_REPLY = """async () => {
   const [touched, sizes] = [new Set(), []];
   const observer = new MutationObserver((changes) => {
-    if (!document.querySelector("#chat .writing") || sizes.length < 3) return;
+    if (!document.querySelector("#chat .writing") || sizes.length < 2) return; // its start
     for (const { target } of changes) touched.add(target.parentElement?.closest("article"));
   });
   const parts = { subtree: true, childList: true, attributes: true, characterData: true };
   observer.observe(document.querySelector("#chat .turns"), parts);
   const { dispatchEvent } = EventTarget.prototype;
   EventTarget.prototype.dispatchEvent = function (event) {
-    if (event.type.startsWith("chat.")) sizes.push(JSON.stringify(event.detail).length);
+    if (event.type === "chat.turn") sizes.push(JSON.stringify(event.detail).length);
     return dispatchEvent.call(this, event);
   };
   await chat.send("Hello", { max_tokens: 60, ignore_eos: true });
