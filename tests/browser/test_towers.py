@@ -11,6 +11,7 @@ from tablm import fusion, gpu
 from tablm.vision.runner import Runner
 from tests.browser.remote import Remote, picked
 from tests.browser.support import error, golden
+from tests.browser.test_cache import FULL_DISK, failing
 from tests.oracles import adapter_cases, towers
 
 GATE, F16_GATE = 1e-4, 8e-3  # as in test_models.py
@@ -332,13 +333,28 @@ async def test_it_is_downloaded_late_and_cached_with_the_model(served, files, fo
     await model.chat().send(
         "Hello", images=[TALL], max_tokens=1, progress=lambda *both: reports.append(both)
     )
-    assert reports[0][0] == 0 < reports[-1][0] == reports[-1][1]
+    assert reports[0][0] == 0 < reports[-1][0] == reports[-1][1] <= await remote.sent()
     (await tablm.load("own/g", precision="exact")).close()  # which leaves the tower's copy alone
     (cached,) = await tablm.cached_models()
     assert cached.complete
     await remote.set(down=True)
     for source in "own/g", cached:
         await check_conversation(await tablm.load(source, precision="exact"), "gemma3", expected)
+
+
+@pytest.mark.targets("chromium")
+async def test_a_full_disk_is_told_of_and_spares_the_cached_model(served, files, monkeypatch):
+    own = {"own/g/g-Q4_K_M.gguf": "gemma3.gguf", "own/g/mmproj-F16.gguf": "mmproj-gemma3.gguf"}
+    remote = await Remote.open(served, monkeypatch, own)
+    model = await tablm.load("own/g", precision="exact")
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="tower.*storage is full"):
+        failing(patch, *FULL_DISK[:3])  # from the first write on
+        await model.load_tower()
+    await check_conversation(model, "gemma3", await expected_of(files, "gemma3"))
+    model.close()
+    await remote.set(down=True)
+    with pytest.warns(UserWarning, match="from the cache"):
+        (await tablm.load("own/g", precision="exact")).close()
 
 
 @pytest.mark.targets("chromium")
@@ -355,7 +371,7 @@ async def test_picked_files_and_a_lost_gpu(files, monkeypatch):
 
 
 @pytest.mark.targets("chromium")
-@pytest.mark.timeout(600)  # a software GPU on two busy cores needs 200 seconds
+@pytest.mark.timeout(600)  # a software GPU on two cores needs minutes
 async def test_the_trained_smolvlm_answers_as_in_transformers(files, smolvlm):
     model, expected = (
         await tablm.load(smolvlm, cache=False, context=96),

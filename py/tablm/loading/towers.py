@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -112,6 +113,8 @@ class TowerFiles:
             raise
         await found.files.pause()
         await found.files.finish(in_use=False)
+        while found.files is not self._placement.files and found.files.notes:  # the load told those
+            warnings.warn(f"Of the vision tower: {found.files.notes.pop(0)}", stacklevel=1)
 
     async def _from_mmproj(self, files: ModelFiles, name: str) -> _Found:
         assert self._family
