@@ -20,10 +20,15 @@ export function say(target, text) {
   target.hidden = !text;
 }
 
-/** The filled number fields of a form by name, as keyword arguments. Blank means the default. */
-export function numbers(form) {
-  const fields = [...form.querySelectorAll("input[type=number]")].filter((field) => field.value);
-  return Object.fromEntries(fields.map((field) => [field.name, field.valueAsNumber]));
+/** Has `act(event)` answer the form. While it works, a second press of Enter does nothing. */
+export function onSubmit(form, act) {
+  let working = false;
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    if (working) return;
+    working = true;
+    await Promise.resolve(act(event)).finally(() => (working = false));
+  };
 }
 
 /** Keeps the end of `content` in view, unless the user scrolls up. Returns a way back to the end. */

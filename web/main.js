@@ -19,10 +19,11 @@ const { connect } = python;
 const wide = matchMedia("(min-width: 60rem)"); // as in style.css, where the REPL leaves the tabs
 
 device.mount(document.getElementById("device"), connect("device"));
-picker.mount(document.getElementById("picker"), connect("picker"));
+picker.mount(document.getElementById("picker"), connect("picker"), connect);
 const tabs = Object.fromEntries(Object.entries(TABS).map(([name, panel]) => [name, addTab(name, panel)]));
 wide.onchange = selectFromAddress;
 addEventListener("hashchange", selectFromAddress);
+addEventListener("click", dropSecondClick, { capture: true });
 selectFromAddress();
 offerWaysIn();
 exposeToScripts(connect);
@@ -36,6 +37,13 @@ function addTab(name, { title, mount }) {
   main.querySelector("#tabs").append(button);
   main.append(section);
   return { button, section, ...mount(section, connect(name), connect) };
+}
+
+/** It would act twice, or press what has taken the button's place. Small ones are for pressing on. */
+function dropSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button:not(.small, [aria-expanded])")) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 function go(name) {

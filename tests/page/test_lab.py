@@ -97,7 +97,7 @@ def test_bench_can_be_cancelled_and_run_again(lab):
     button(lab.panel, "Cancel").click()
     tool.get_by_label("Runs").fill("0")
     button(tool, "Run bench").click()
-    expect(lab.alert).to_have_text("runs must be a whole number 1 or more, not 0.")
+    expect(lab.alert).to_have_text("Runs must be a whole number 1 or more, not 0.")
     tool.get_by_label("Runs").fill("2")
     button(tool, "Run bench").click()
     cells = row(tool, "Spread", "Prefill").get_by_role("cell")

@@ -1,5 +1,5 @@
 // What the lab's tools draw with.
-import { drawFigure, element } from "../dom.js";
+import { drawFigure, element, onSubmit } from "../dom.js";
 
 const NONE = "–";
 
@@ -43,8 +43,5 @@ export function table(label, headings, rows, marked = () => false) {
 
 /** Has `form` run `verb` with its named fields as they were typed, and with `more()`. */
 export function submits(form, python, verb, more = () => ({})) {
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    python.call("submit", verb, { ...Object.fromEntries(new FormData(form)), ...more() });
-  };
+  onSubmit(form, () => python.call("submit", verb, { ...Object.fromEntries(new FormData(form)), ...more() }));
 }

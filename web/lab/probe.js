@@ -27,6 +27,7 @@ const MARKUP = `
 export function mount(root, python) {
   const ui = render(root, MARKUP);
   let file = null;
+  let shownFor = null; // the number of the model
   submits(ui.form, python, "probe");
 
   function pick(name) {
@@ -56,13 +57,18 @@ export function mount(root, python) {
   ui.filter.oninput = drawListing;
 
   return {
-    open() {
+    update({ modelNumber }) {
+      if (modelNumber === shownFor) return;
+      shownFor = modelNumber;
       ui.listing.hidden = true;
       ui.slice.replaceChildren();
-      python.call("run", "probe", {});
     },
+    open: () => python.call("run", "probe", {}),
     draw(result) {
-      if (!result.tensors) return ui.slice.replaceChildren(...drawSlice(result));
+      if (!result.tensors) {
+        ui.slice.replaceChildren(...drawSlice(result));
+        return false;
+      }
       file = result;
       drawListing();
     },

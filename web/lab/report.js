@@ -1,5 +1,5 @@
 // Everything about this device, ready to paste into an issue.
-import { copyButton, element, render } from "../dom.js";
+import { button, copyButton, element, render } from "../dom.js";
 import { drawMarkdown } from "../markdown.js";
 
 export const title = "Report";
@@ -19,14 +19,15 @@ export function mount(root, python) {
   const ui = render(root, MARKUP);
   const source = element("textarea", { readOnly: true, rows: 12, ariaLabel: "The report as Markdown" });
   const copy = ui.actions.appendChild(copyButton("Copy Markdown", () => source.value, ""));
-  copy.hidden = true;
+  const save = ui.actions.appendChild(button("Save", "", () => python.call("save_report", source.value)));
+  copy.hidden = save.hidden = true;
   ui.result.prepend(element("details", {}, element("summary", {}, "As Markdown"), source));
   ui.make.onclick = () => python.call("run", "report", {});
   return {
     draw({ markdown }) {
       source.value = markdown;
       drawMarkdown(ui.preview, markdown);
-      ui.result.hidden = copy.hidden = false;
+      ui.result.hidden = copy.hidden = save.hidden = false;
     },
   };
 }

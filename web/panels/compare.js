@@ -1,5 +1,5 @@
 // The box in which to ask the base model and the tuned one the same thing, or a classifier for a label.
-import { render, say } from "../dom.js";
+import { onSubmit, render, say } from "../dom.js";
 
 const MARKUP = `
   <div data-part="replies" class="replies" hidden>
@@ -29,9 +29,6 @@ export function mount(form, python) {
     ui.ask.hidden = ui.ask.disabled = busy;
     ui.stop.hidden = !busy;
   });
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    python.call("ask", ui.input.value);
-  };
+  onSubmit(form, () => python.call("ask", ui.input.value));
   ui.stop.onclick = () => python.call("stop");
 }

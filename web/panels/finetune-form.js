@@ -1,12 +1,13 @@
 // The form for a fine-tuning run: a file of examples, what will be learned of them, a few settings.
 import { drawList, element, render, say } from "../dom.js";
+import { explain } from "../wording.js";
 
 const CODE = `autocapitalize="off" autocomplete="off" spellcheck="false"`;
 
 const MARKUP = `
   <h3 data-part="title">Fine-tune the loaded model</h3>
   <p data-part="noModel" class="notice">Load a model above first. Its own weights stay as they are.</p>
-  <label>What to learn <select data-part="method">
+  <label>What to learn <select data-part="method" data-name="method">
     <option value="sft">Replies, from conversations or from prompt and completion</option>
     <option value="dpo">Preferences (DPO), from prompt, chosen and rejected</option>
     <option value="classify">Labels (a classifier), from text and label</option>
@@ -16,9 +17,9 @@ const MARKUP = `
   <p data-part="error" class="notice error" role="alert" hidden></p>
   <p data-part="warnings" class="notice warning" hidden></p>
   <details data-part="chooser" hidden>
-    <summary>Columns and encoding</summary>
+    <summary data-name="columns">Columns and encoding</summary>
     <div class="settings"><fieldset data-part="columns"></fieldset>
-      <fieldset><label>encoding <input data-part="encoding" placeholder="auto" ${CODE}></label></fieldset></div>
+      <fieldset><label>encoding <input data-part="encoding" data-name="encoding" placeholder="auto" ${CODE}></label></fieldset></div>
   </details>
   <small data-part="summary" hidden></small>
   <div data-part="preview" class="preview" hidden>
@@ -40,7 +41,7 @@ const MARKUP = `
     <label>Context <input name="context" inputmode="numeric" placeholder="auto" ${CODE}></label>
     <label class="wide">Run name <input data-part="name" placeholder="auto" ${CODE}></label>
   </div>
-  <label class="check"><input data-part="skip" type="checkbox">Leave out examples that exceed the context</label>
+  <label class="check"><input data-part="skip" data-name="skip_long" type="checkbox">Leave out examples that exceed the context</label>
   <label class="check"><input data-part="keep" type="checkbox" checked>Save this run in the browser</label>`;
 
 /** Draws the fields in `root`. Returns `read()` for their values, and `take(files)` for a drop. */
@@ -85,11 +86,10 @@ export function createFinetuneForm(root, python) {
     if (changed) send(); // another model has other tokens
     ui.noModel.hidden = Boolean(model);
     say(ui.title, `Fine-tune ${model ?? "the loaded model"}`);
-    say(ui.error, state.error);
-    say(ui.warnings, state.warnings.join("\n"));
+    explain(ui.error, state.error, root);
+    explain(ui.warnings, state.warnings.join("\n"), root);
     if (!state.busy) {
       drawList(ui.columns, state.fields.length ? state.uses.map((use) => [use, state.fields]) : [], drawColumn);
-      ui.chooser.open ||= /`(columns|encoding)`/.test([state.error, ...state.warnings].join());
     }
     say(ui.summary, state.busy ? "Reading the examples…" : state.summary);
     ui.preview.hidden = !state.shown;

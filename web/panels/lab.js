@@ -1,11 +1,12 @@
 // The Lab tab: one tool at a time, and the progress of whichever is working.
-import { button, element, render, say, showProgress } from "../dom.js";
+import { button, element, render, showProgress } from "../dom.js";
 import * as bench from "../lab/bench.js";
 import * as diff from "../lab/diff.js";
 import * as probe from "../lab/probe.js";
 import * as profile from "../lab/profile.js";
 import * as report from "../lab/report.js";
 import * as tune from "../lab/tune.js";
+import { explain } from "../wording.js";
 
 export const title = "Lab";
 
@@ -16,6 +17,7 @@ const MARKUP = `
   <div data-part="scroller" class="scroller">
     <p data-part="needsModel" class="notice warning" hidden>Load a model first. This tool works on it.</p>
   </div>
+  <p data-part="warnings" class="notice warning" hidden></p>
   <p data-part="error" class="notice error" role="alert" hidden></p>
   <div data-part="working" class="working" hidden>
     <small data-part="step" role="status"></small>
@@ -25,7 +27,8 @@ const MARKUP = `
 
 /**
  * A tool's module has a `title`, and `mount(root, python)`. That gives `draw(result)`, and perhaps
- * `update(state)` and `open()`, which fetches what it shows of each new model unasked.
+ * `update(state)` and `open()`, which fetches what it shows of each new model unasked. If a
+ * result is not all that `open` would have fetched, `draw` gives false.
  */
 export function mount(root, python) {
   const ui = render(root, MARKUP);
@@ -40,13 +43,15 @@ export function mount(root, python) {
   }
 
   function choose(verb) {
-    if (verb !== chosen) ui.scroller.scrollTop = 0;
+    if (verb === chosen) return;
+    ui.scroller.scrollTop = 0;
+    if (state.error || state.warnings) python.call("dismiss");
     chosen = verb;
     draw();
   }
 
   function draw() {
-    const { model, modelNumber, progress, busy, error } = state;
+    const { model, modelNumber, progress, warnings, busy, error } = state;
     for (const [verb, tool] of Object.entries(tools)) {
       tool.tab.ariaCurrent = String(verb === chosen);
       tool.pane.hidden = verb !== chosen;
@@ -61,7 +66,8 @@ export function mount(root, python) {
     ui.needsModel.hidden = model !== null || !tools[chosen].needsModel;
     ui.working.hidden = !progress;
     showProgress(ui.step, ui.bar, progress);
-    say(ui.error, error);
+    explain(ui.warnings, warnings, tools[chosen].pane);
+    explain(ui.error, error, tools[chosen].pane);
   }
 
   python.on("state", (next) => {
@@ -69,8 +75,7 @@ export function mount(root, python) {
     draw();
   });
   python.on("result", ({ verb, data }) => {
-    tools[verb].draw(data);
-    tools[verb].openedFor ??= state.modelNumber;
+    if (tools[verb].draw(data) !== false) tools[verb].openedFor = state.modelNumber;
   });
   python.on("end", () => Object.values(tools).forEach((tool) => delete tool.openedFor));
   ui.cancel.onclick = () => python.call("stop");

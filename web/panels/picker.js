@@ -1,7 +1,10 @@
 // Choosing a model, and the progress of its load.
-import { button, discloses, drawList, render, say, showProgress } from "../dom.js";
+import { button, discloses, drawList, onSubmit, render, say, showProgress } from "../dom.js";
 import { acceptDrops } from "../dropping.js";
+import { watchLoads } from "../load-watch.js";
+import { explain } from "../wording.js";
 import * as cachedModels from "./cached-models.js";
+import * as savedAdapters from "./saved-adapters.js";
 
 const MARKUP = `
   <form data-part="form" method="post">
@@ -15,7 +18,7 @@ const MARKUP = `
       </label>
       <div class="actions">
         <button data-part="load" class="primary" disabled>Load</button>
-        <button data-part="open" type="button" disabled>Open files…</button>
+        <button data-part="open" type="button" data-page-name="tablm.load" disabled>Open files…</button>
         <button data-part="toggle" type="button" class="quiet">Options</button>
       </div>
     </div>
@@ -23,13 +26,13 @@ const MARKUP = `
     <div data-part="more" id="picker-options" class="more" hidden>
       <div>
         <div class="stacked">
-          <label>Context <input name="context" inputmode="numeric" placeholder="model's own" autocomplete="off"></label>
+          <label>Context <input data-part="context" name="context" inputmode="numeric" placeholder="model's own" autocomplete="off"></label>
           <label>Precision <select name="precision"><option>fast</option><option>exact</option></select></label>
           <label>Round floats to
             <select name="quantize"><option value="">as they are</option><option>Q8_0</option><option>Q4_0</option></select>
           </label>
           <label>Low-memory mode
-            <select name="low_memory"><option value="">if needed</option><option>on</option><option>off</option></select>
+            <select name="low_memory" data-page-name="low_memory"><option value="">if needed</option><option>on</option><option>off</option></select>
           </label>
           <label>Keep the download
             <select name="cache"><option value="on">yes</option><option value="off">no</option></select>
@@ -40,13 +43,16 @@ const MARKUP = `
         <div class="actions">
           <button data-part="check" disabled>Check the fit</button>
           <button data-part="openFolder" type="button" disabled>Open a folder…</button>
+          <button data-part="openAdapter" type="button" hidden>Open an adapter…</button>
+          <button data-part="reload" type="button" hidden>Reload with this context</button>
         </div>
       </div>
-      <div data-part="cached"></div>
+      <div><div data-part="cached"></div><div data-part="adapters" hidden></div></div>
     </div>
   </form>
   <input data-part="files" type="file" multiple hidden>
   <input data-part="folder" type="file" webkitdirectory hidden>
+  <input data-part="adapter" type="file" multiple hidden>
   <div class="current">
     <p role="status"><strong data-part="name">No model loaded</strong>
       <small data-part="details"></small></p>
@@ -61,35 +67,44 @@ const MARKUP = `
   <small data-part="retired" class="about" hidden></small>
   <p data-part="notes" class="notice warning" hidden></p>
   <p data-part="error" class="notice error" role="alert" hidden></p>
+  <div data-part="unfinished" class="loading" role="group" aria-label="Unfinished download" hidden>
+    <small data-part="kept"></small>
+    <button data-part="resume" type="button">Resume</button>
+  </div>
   <div data-part="alternatives" class="alternatives" role="group" aria-label="Files to choose from"></div>`;
 
-export function mount(root, python) {
+export function mount(root, python, connect) {
   const ui = render(root, MARKUP);
   let state;
   let checked = null; // the fit of what the form holds, once it has been checked
-  let browsing = false; // whether the user has turned to the form since the last load
+  let browsing = false; // whether the user has turned to the Model field since the last load
 
   const submit = (action, source) => python.call("submit", action, source, Object.fromEntries(new FormData(ui.form)));
-  const load = (source) => submit("load", source);
+  function load(source, action = "load") {
+    browsing = false;
+    return submit(action, source);
+  }
 
   function draw() {
-    const { choices, model, retired, progress, alternatives, busy, error } = state;
+    const { choices, model, retired, notes, progress, unfinished, alternatives, busy, error } = state;
     const chosen = choices.find(({ name }) => name === ui.choice.value);
     const offer = chosen && (browsing || !model) && { ...chosen.fit, text: `From ${chosen.repository}. ${chosen.fit.text}` };
     const fit = checked ?? offer;
     ui.urlField.hidden = ui.url.disabled = Boolean(chosen);
-    for (const control of [ui.load, ui.open, ui.check, ui.openFolder]) control.disabled = busy;
+    for (const control of [ui.load, ui.open, ui.check, ui.openFolder, ui.openAdapter, ui.reload]) control.disabled = busy;
     say(ui.about, fit?.text || null);
     ui.about.classList.toggle("warning", Boolean(fit?.doubtful));
     say(ui.name, model?.name ?? "No model loaded");
     say(ui.details, model?.details);
-    say(ui.notes, model?.notes);
+    explain(ui.notes, notes, root);
     say(ui.retired, retired.join(" "));
     ui.removeAdapter.hidden = !model?.hasAdapter;
-    ui.unload.hidden = !model;
+    ui.unload.hidden = ui.openAdapter.hidden = ui.reload.hidden = !model;
     ui.loading.hidden = !progress;
     showProgress(ui.step, ui.bar, progress);
-    say(ui.error, error);
+    explain(ui.error, error, root);
+    ui.unfinished.hidden = !unfinished;
+    say(ui.kept, unfinished?.text);
     drawList(ui.alternatives, alternatives, (source) => button(source.split(/[:/]/).at(-1), "small", () => load(source)));
   }
 
@@ -106,28 +121,46 @@ export function mount(root, python) {
     draw();
   });
 
-  ui.form.oninput = () => {
-    [checked, browsing] = [null, true];
+  ui.form.oninput = ({ target }) => {
+    checked = null;
+    if (!ui.more.contains(target)) {
+      browsing = true;
+      if (state?.error || state?.unfinished) python.call("dismiss"); // They were of another model.
+    }
     if (state) draw();
   };
-  ui.form.onsubmit = async (event) => {
-    event.preventDefault();
-    checked = await submit(event.submitter === ui.check ? "check" : "load", ui.choice.value || ui.url.value);
+  onSubmit(ui.form, async ({ submitter }) => {
+    const source = ui.choice.value || ui.url.value;
+    checked = await (submitter === ui.check ? submit("check", source) : load(source));
     draw();
+  });
+  // The options are those of every way to load, so Enter in one is not a press of Load.
+  ui.more.onkeydown = (event) => {
+    if (event.key !== "Enter" || !event.target.matches("input, select")) return;
+    event.preventDefault();
+    if (event.target === ui.context && state?.model && !browsing) ui.reload.click();
   };
-  ui.open.onclick = () => ui.files.click();
-  ui.openFolder.onclick = () => ui.folder.click();
-  for (const field of [ui.files, ui.folder]) {
-    field.onchange = () => {
-      if (field.files.length > 0) load([...field.files]);
-      field.value = ""; // so that the same file can be picked again
-    };
-  }
+  ui.reload.onclick = () => load(null, "reload");
+  ui.resume.onclick = () => load(state.unfinished.id, "cached");
+  picks(ui.open, ui.files, load);
+  picks(ui.openFolder, ui.folder, load);
+  picks(ui.openAdapter, ui.adapter, (files) => python.call("open_adapter", files));
   ui.cancel.onclick = () => python.call("stop");
   ui.unload.onclick = () => python.call("unload");
   ui.removeAdapter.onclick = () => python.call("remove_adapter");
   discloses(ui.toggle, ui.more);
   acceptDrops(root, load);
   addEventListener("modelchosen", ({ detail }) => load((ui.choice.value = detail))); // by starters.js
-  cachedModels.mount(ui.cached, python, (id) => submit("cached", id));
+  cachedModels.mount(ui.cached, python, (id) => load(id, "cached"));
+  savedAdapters.mount(ui.adapters, connect("shelf"), (name) => python.call("use_saved_adapter", name));
+  python.on("start", () => python.call("survey", navigator.maxTouchPoints));
+  watchLoads(python);
+}
+
+function picks(opener, field, take) {
+  opener.onclick = () => field.click();
+  field.onchange = () => {
+    if (field.files.length > 0) take([...field.files]);
+    field.value = ""; // so that the same file can be picked again
+  };
 }

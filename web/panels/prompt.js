@@ -1,5 +1,6 @@
 // The box in which to try the model that is being trained.
-import { follow, numbers, render, say } from "../dom.js";
+import { follow, onSubmit, render, say } from "../dom.js";
+import { explain } from "../wording.js";
 
 const MARKUP = `
   <div data-part="output" class="output" role="log" aria-label="Continuation" tabindex="0" hidden>
@@ -8,7 +9,7 @@ const MARKUP = `
   <p data-part="error" class="notice error" role="alert" hidden></p>
   <input data-part="input" class="start" aria-label="Prompt" placeholder="Try it: start a sentence"
     required autocomplete="off">
-  <label>Temperature <input type="number" name="temperature" min="0" step="any" placeholder="auto"></label>
+  <label>Temperature <input data-part="temperature" name="temperature" inputmode="decimal" size="4" placeholder="auto" autocomplete="off"></label>
   <div class="actions">
     <button data-part="write">Write</button>
     <button data-part="stop" type="button" hidden>Stop</button>
@@ -22,14 +23,13 @@ export function mount(form, python) {
     ui.output.ariaBusy = String(busy);
     say(ui.prompt, prompt);
     say(ui.text, text);
-    say(ui.error, error);
+    explain(ui.error, error, form);
     ui.write.hidden = ui.write.disabled = busy;
     ui.stop.hidden = !busy;
   });
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    python.call("write", ui.input.value, numbers(form));
+  onSubmit(form, () => {
     toEnd();
-  };
+    return python.call("write", ui.input.value, ui.temperature.value);
+  });
   ui.stop.onclick = () => python.call("stop");
 }

@@ -8,7 +8,7 @@ const MARKUP = `
   <fieldset class="choices">
     <legend>Data</legend>
     <label><input type="radio" name="kind" value="moby-dick" checked>Moby Dick</label>
-    <label><input type="radio" name="kind" value="text">Pasted text</label>
+    <label><input type="radio" name="kind" value="text" data-name="text">Pasted text</label>
     <label><input type="radio" name="kind" value="files">Files</label>
     <label><input type="radio" name="kind" value="urls">URLs</label>
   </fieldset>
@@ -22,14 +22,14 @@ const MARKUP = `
   </label>
   <div data-kinds="files urls" class="row">
     <label data-kinds="files" class="wide">tokenizer.json (shards need one)
-      <input data-part="tokenizerFile" type="file"></label>
+      <input data-part="tokenizerFile" data-name="tokenizer" type="file"></label>
     <label data-kinds="urls" class="wide">URL of a tokenizer.json (shards need one)
-      <input data-part="tokenizerUrl" inputmode="url" placeholder="train a new one" ${CODE}></label>
-    <label>Field or column <input data-part="field" placeholder="text" ${CODE}></label>
-    <label>Encoding <input data-part="encoding" placeholder="auto" ${CODE}></label>
+      <input data-part="tokenizerUrl" data-name="tokenizer" inputmode="url" placeholder="train a new one" ${CODE}></label>
+    <label>Field or column <input data-part="field" data-name="field" placeholder="text" ${CODE}></label>
+    <label>Encoding <input data-part="encoding" data-name="encoding" placeholder="auto" ${CODE}></label>
   </div>
   <div class="row">
-    <label>Preset <select data-part="preset"></select></label>
+    <label>Preset <select data-part="preset" data-name="preset"></select></label>
     <label>Steps <input data-part="steps" inputmode="numeric" placeholder="auto" ${CODE}></label>
     <label class="wide">Name <input data-part="name" placeholder="auto" ${CODE}></label>
   </div>

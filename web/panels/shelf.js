@@ -1,6 +1,7 @@
 // The saved runs, and the offer to go on with the latest.
 import { button, confirmed, drawList, element, render, say } from "../dom.js";
 import { askToPersist } from "../persistence.js";
+import { explain } from "../wording.js";
 
 const EVICTABLE =
   "This browser refused to keep saved runs for good, and may delete them when the disk runs low " +
@@ -10,7 +11,7 @@ const MARKUP = `
   <fieldset data-part="controls">
     <div class="title">
       <h3>Saved runs</h3>
-      <button data-part="pick" type="button" class="quiet" disabled>Import a run…</button>
+      <button data-part="pick" type="button" class="quiet" data-page-name="tablm.import_run" disabled>Import a run…</button>
       <input data-part="file" type="file" accept=".tablm" hidden>
     </div>
     <p data-part="error" class="notice error" role="alert" hidden></p>
@@ -46,7 +47,7 @@ export function mount(root, python, { offer, open }) {
     ui.cancel.hidden = !stoppable;
     say(ui.activity, activity);
     say(ui.note, note);
-    say(ui.error, error);
+    explain(ui.error, error, root);
     drawList(ui.runs, runs.map((run) => ({ ...run, locked })), drawRun);
     offer.hidden = !state.offer;
     drawList(offer, state.offer ? [{ ...state.offer, locked }] : [], drawOffer);

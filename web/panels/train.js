@@ -1,6 +1,7 @@
 // The Train tab: the form for a new run or else the open run, and under them the saved ones.
 import { lineChart } from "../chart.js";
-import { confirmed, drawFigure, drawList, element, render, say, showProgress } from "../dom.js";
+import { confirmed, drawFigure, drawList, element, onSubmit, render, say, showProgress } from "../dom.js";
+import { explain } from "../wording.js";
 import * as compare from "./compare.js";
 import { createFinetuneForm } from "./finetune-form.js";
 import * as prompt from "./prompt.js";
@@ -87,7 +88,10 @@ export function mount(root, python, connect) {
     ui.fields.disabled = state.busy || tuning; // or its required fields would stop the other form
     ui.tuneFields.disabled = state.busy || !tuning;
   }
-  ui.modes.onchange = drawMode;
+  ui.modes.onchange = () => {
+    drawMode();
+    python.call("dismiss");
+  };
   // Examples that are dropped here are not the model picker's to load.
   ui.tuneFields.ondrop = (event) => {
     event.preventDefault();
@@ -124,8 +128,8 @@ export function mount(root, python, connect) {
     ui.start.hidden = Boolean(progress);
     ui.preparing.hidden = !progress;
     showProgress(ui.step, ui.bar, progress);
-    say(ui.error, run ? null : error);
-    say(ui.runError, run ? error : null);
+    explain(ui.error, run ? null : error, ui.tuning.checked ? ui.tuneFields : ui.fields);
+    explain(ui.runError, run ? error : null, adapting ? ui.tuneFields : ui.fields);
     lockShelf(busy);
     if (run) drawRun(run);
 
@@ -141,7 +145,7 @@ export function mount(root, python, connect) {
   function drawRun({ name, details, warnings, status, controls, step, totalSteps, figures, curves, samples }) {
     say(ui.name, name);
     say(ui.details, details);
-    say(ui.warnings, warnings.join("\n"));
+    explain(ui.warnings, warnings.join("\n"), state.adapting ? ui.tuneFields : ui.fields);
     say(ui.status, status);
     ui.status.classList.toggle("live", controls.pause);
     say(ui.toggle, controls.pause ? "Pause" : "Resume");
@@ -163,11 +167,7 @@ export function mount(root, python, connect) {
     const offer = await python.call("form");
     if (offer) readForm ??= createRunForm(ui.fields, offer); // A restart leaves what was typed.
   });
-  ui.form.onsubmit = (event) => {
-    event.preventDefault();
-    if (ui.tuning.checked) python.call("finetune", tuneForm.read());
-    else if (readForm) python.call("start", readForm());
-  };
+  onSubmit(ui.form, () => (ui.tuning.checked ? python.call("finetune", tuneForm.read()) : readForm && python.call("start", readForm())));
   ui.cancel.onclick = () => python.call("stop");
   ui.toggle.onclick = () => python.call(state.run.controls.pause ? "pause" : "resume");
   ui.save.onclick = () => python.call("save");

@@ -11,6 +11,7 @@ from tablm.app.compare import ComparePanel
 from tablm.app.device import DevicePanel
 from tablm.app.lab import LabPanel
 from tablm.app.lessons import LessonsPanel
+from tablm.app.panel import route_warnings
 from tablm.app.picker import PickerPanel
 from tablm.app.prompt import PromptPanel
 from tablm.app.repl import ReplPanel
@@ -39,6 +40,7 @@ class App:
 
     def __init__(self, post: Callable[[str], None], namespace: dict[str, Any]) -> None:
         event_loop.install()
+        route_warnings()
         self._session = Session(post, namespace)
         self._panels = {panel.name: panel(self._session) for panel in PANELS}
         self._session.refresh()

@@ -4,7 +4,7 @@ from typing import Any
 
 import tablm
 from tablm.app.figures import size
-from tablm.app.fit import guess_fit
+from tablm.app.fit import TOO_LARGE, Fit, Room, guess_fit
 from tablm.storage import hub
 
 # Rounded, as the Hub lists them. A load, and a check of the fit, go by the file itself.
@@ -21,18 +21,41 @@ DOWNLOAD_MB = {
     "qwen3.5-4b": 2740,
 }
 ON_DISK_MB = {"gemma-4-e2b": 1615, "gemma-4-e4b": 1938}  # in low-memory mode
+# An empty chat offers the first, and the next that may fit.
 STARTERS = {
     "smollm2-135m": ("SmolLM2 135M", "Small and quick, for a first try. It is often wrong."),
     "gemma-4-e2b": ("Gemma 4 E2B", "A capable assistant that can think before it answers."),
+    "qwen3-0.6b": ("Qwen3 0.6B", "A small assistant that can think before it answers."),
 }
 
 
-def choices(cached: list[tablm.CachedModel], memory_gib: float | None) -> list[dict[str, Any]]:
+def choices(cached: list[tablm.CachedModel], room: Room | None) -> list[dict[str, Any]]:
     copies = {copy.url: copy for copy in cached}
-    return [_choice(name, copies.get(hub.resolve(name)), memory_gib) for name in hub.SHORT_NAMES]
+    smallest, *others = STARTERS
+    starters = [smallest, *[name for name in others if _fit(name, room).verdict != TOO_LARGE][:1]]
+    return [
+        _choice(name, copies.get(hub.resolve(name)), room, name in starters)
+        for name in hub.SHORT_NAMES
+    ]
 
 
-def _choice(name: str, copy: tablm.CachedModel | None, memory_gib: float | None) -> dict[str, Any]:
+def advice_after_a_death(name: str, file_bytes: int, offered: list[dict[str, Any]]) -> str:
+    advice = "Close other tabs and programs, and try a smaller model"
+    fitting = [each["name"] for each in offered if each["starter"] and not each["fit"]["doubtful"]]
+    if file_bytes and fitting:
+        less = max(fitting, key=DOWNLOAD_MB.__getitem__)
+        advice += f", such as {less} ({size(DOWNLOAD_MB[less] * 10**6)})"
+    loaded = f"{name} ({size(file_bytes)})" if file_bytes else name
+    return f"A tab ended while it was loading {loaded}, probably for lack of memory. {advice}."
+
+
+def _fit(name: str, room: Room | None) -> Fit:
+    return guess_fit(DOWNLOAD_MB[name] * 10**6, ON_DISK_MB.get(name, 0) * 10**6, room)
+
+
+def _choice(
+    name: str, copy: tablm.CachedModel | None, room: Room | None, is_starter: bool
+) -> dict[str, Any]:
     whole = DOWNLOAD_MB[name] * 10**6
     if copy and copy.complete:
         cost, action = "downloaded", "Load from this browser"
@@ -46,6 +69,6 @@ def _choice(name: str, copy: tablm.CachedModel | None, memory_gib: float | None)
         "repository": hub.SHORT_NAMES[name][0],
         "cost": cost,
         "action": action,
-        "fit": guess_fit(whole, ON_DISK_MB.get(name, 0) * 10**6, memory_gib)._asdict(),
-        "starter": STARTERS.get(name),
+        "fit": _fit(name, room)._asdict(),
+        "starter": STARTERS[name] if is_starter else None,
     }

@@ -1,19 +1,36 @@
 """Numbers as people read and write them."""
 
 import math
+import re
 from decimal import Decimal
 
 from tablm.errors import UsageError
+from tablm.training.settings import WHOLE_NUMBERS
+
+# The fields that take no fraction, and in which a comma can therefore only mark thousands.
+COUNTS = {
+    *WHOLE_NUMBERS,
+    *("steps", "rank", "max_tokens", "top_k", "image_tokens"),
+    *("prefill", "decode", "runs", "tokens", "layer"),
+}
+GROUPED = re.compile(r"[1-9]\d{0,2}([,\s'’])\d{3}(\1\d{3})*(\.\d+)?")
 
 
 def read_number(name: str, text: str) -> float:
+    """`name` is the field's in Python. Much of the world swaps the roles of comma and point."""
+    text = text.strip()
+    doubtful_mark = "." if name.lower() in COUNTS else ","
+    if doubt := re.fullmatch(rf"([1-9]\d{{0,2}})[{doubtful_mark}](\d{{3}})", text):
+        readings = f"{float('.'.join(doubt.groups())):g} or {''.join(doubt.groups())}"
+        raise UsageError(f"{name} could be {readings}. Write the one that you mean.")
+    digits = text.replace(grouped[1], "") if (grouped := GROUPED.fullmatch(text)) else text
     try:
-        number = float(text)
-    except ValueError:  # a comma might mark thousands or decimals
+        number = float(digits)
+    except ValueError:
         raise UsageError(
             f"{name} must be a number written like 2000, 0.001 or 1e-3, not {text!r:.40}."
         ) from None
-    return int(Decimal(text)) if number.is_integer() else number  # a float would round a long seed
+    return int(Decimal(digits)) if number.is_integer() else number  # a float rounds a long seed
 
 
 def size(count: int) -> str:

@@ -5,10 +5,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import tablm
+from tablm import browser
 from tablm.app.figures import read_number
 from tablm.app.panel import Panel, checked_options
 from tablm.app.session import Session
 from tablm.lab.common import usual_sizes
+from tablm.storage.downloads import download
 
 WITHOUT_A_MODEL = ("tune", "report")
 NUMBERS = ("prefill", "decode", "runs", "tokens", "layer", "tolerance")
@@ -16,6 +18,7 @@ NUMBERS = ("prefill", "decode", "runs", "tokens", "layer", "tolerance")
 
 class LabPanel(Panel):
     name = "lab"
+    shows_warnings = True
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -30,6 +33,7 @@ class LabPanel(Panel):
             "modelNumber": self._models,
             "sizes": usual_sizes(model) if model else {},
             "progress": self._progress,
+            "warnings": " ".join(self.warnings),
         }
 
     async def submit(self, verb: str, typed: dict[str, Any]) -> None:
@@ -57,6 +61,13 @@ class LabPanel(Panel):
             return result
         return None
 
+    async def save_report(self, markdown: str) -> None:
+        await download("tablm-report.md", browser.blob([markdown.encode()]))
+
+    def dismiss(self) -> None:
+        super().dismiss()
+        self.warnings = []
+
     def _show(self, stage: str, done: int = 0, total: int = 0) -> None:
         text = f"{stage[0].upper()}{stage[1:]}…"
         self._progress = {"text": text, "fraction": done / total if done else None}
@@ -64,4 +75,5 @@ class LabPanel(Panel):
 
     def _leave_model(self) -> None:
         self.stop()
-        self._models, self.error = self._models + 1, None
+        self.dismiss()
+        self._models += 1

@@ -17,6 +17,7 @@ MOST_LABELS = 8
 
 class LessonsPanel(Panel):
     name = "lessons"
+    shows_warnings = True
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -40,7 +41,7 @@ class LessonsPanel(Panel):
             "summary": f"{examples.name}: {_counts(examples)}. The longest has "
             f"{examples.longest:,} tokens.",
             "shown": {"label": f"Example {self._index + 1:,} ({place})", "stretches": stretches},
-            "warnings": [*examples.warnings],
+            "warnings": [*dict.fromkeys([*examples.warnings, *self.warnings])],
         }
 
     async def read(

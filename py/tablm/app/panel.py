@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import inspect
 import traceback
+import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -13,16 +14,21 @@ from tablm.app.session import Session
 
 # Why the call that this task carries out has failed. A script is told, as it cannot see the page.
 _failure: contextvars.ContextVar[dict[str, str] | None] = contextvars.ContextVar("failure")
+_caller: contextvars.ContextVar["Panel"] = contextvars.ContextVar("caller")  # whose call it is
+
+STILL_RUNNING = "The last request is still running. Wait for it, or stop it."
 
 
 class Panel:
     """The page calls its methods by name, and is sent its `state` whenever that changes."""
 
     name: ClassVar[str]
+    shows_warnings: ClassVar[bool] = False  # if not, those of its calls go to the prompt
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self.error: str | None = None
+        self.warnings: list[str] = []  # since its last job began
         self._refused = False  # whether the error is that of a request that could not be made
         self._job: asyncio.Task[Any] | None = None
         self._drawn: dict[str, Any] | None = None
@@ -40,6 +46,7 @@ class Panel:
         """The method's `result`, and its `failure` with a name and a message. Each may be None."""
         result = None
         _failure.set(None)
+        _caller.set(self)
         self.session.refresh()
         with self._showing_errors():
             answer = getattr(self, action)(*arguments)
@@ -51,8 +58,8 @@ class Panel:
     def job(self) -> Iterator[None]:
         """Long work, one piece at a time. A `stop` or an error leaves the block quietly."""
         if self._job:
-            raise tablm.UsageError("The last request is still running. Wait for it, or stop it.")
-        self._job, self.error = asyncio.current_task(), None
+            raise tablm.UsageError(STILL_RUNNING)
+        self._job, self.error, self.warnings = asyncio.current_task(), None, []
         try:
             with self._showing_errors():
                 self.session.refresh()
@@ -61,10 +68,16 @@ class Panel:
             _failure.set({"name": "AbortError", "message": "It was stopped."})
         finally:
             self._job = None
+            if self.error == STILL_RUNNING:
+                self.error = None
 
     def stop(self) -> None:
         if self._job:
             self._job.cancel()
+
+    def dismiss(self) -> None:
+        """The user has turned to something that the error is not about."""
+        self.error = None
 
     def forget_refusal(self) -> None:
         """For when its cause may have gone. An error in the work itself stays in view."""
@@ -90,6 +103,23 @@ class Panel:
         if state != self._drawn:
             self._drawn = state
             self.emit("state", state)
+
+
+def route_warnings() -> None:
+    """From now on, a warning goes to the panel whose call caused it."""
+    at_the_prompt = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        panel = _caller.get(None)
+        if not (panel and panel.shows_warnings and issubclass(category, UserWarning)):
+            at_the_prompt(message, category, *where, **more)
+        elif str(message) not in panel.warnings:
+            panel.warnings = [*panel.warnings, str(message)]
+            panel.draw()
+
+    warnings.showwarning = show
+    # Python would show each only once, though the action may be done again.
+    warnings.filterwarnings("always", category=UserWarning, module=r"tablm\.")
 
 
 def checked_options(function: str, options: object, parameters: list[str]) -> dict[str, Any]:

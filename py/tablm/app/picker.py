@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import inspect
-import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -11,33 +10,39 @@ from typing import Any
 import tablm
 from tablm import browser
 from tablm.app import catalogue
-from tablm.app.figures import duration, read_number, size
-from tablm.app.fit import check_fit
+from tablm.app.figures import read_number, size
+from tablm.app.fit import Room, check_fit, room_of
+from tablm.app.load_progress import LoadProgress, name_of
 from tablm.app.panel import Panel, checked_options
 from tablm.app.session import Session, full_name
+from tablm.storage import http, hub
 
 SWITCHES = {"on": True, "off": False}
-STEADY_SECONDS = 2  # before which a rate says little
 
 
 class PickerPanel(Panel):
     name = "picker"
+    shows_warnings = True
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._progress: dict[str, Any] | None = None
-        self._first_bytes: tuple[float, int] | None = None  # when they came, and how many
+        self._progress: LoadProgress | None = None
         self._cached: list[tablm.CachedModel] = []
         self._unlisted: str | None = None  # why there is no list
+        self._unfinished: str | None = None  # the id of the copy that the last load left
         self._alternatives: list[str] = []
         self._origins = weakref.WeakKeyDictionary[tablm.Model, tuple[object, dict[str, Any]]]()
         self._looking = asyncio.Lock()  # or an older list could arrive last
-        self._memory_gib = getattr(browser.scope().navigator, "deviceMemory", None)
-        self._choices = catalogue.choices([], self._memory_gib)
+        self._room: Room | None = None
+        self._death: tuple[str, int] | None = None  # what a tab was loading when it died
+        self._choices = catalogue.choices([], None)
         session.on_storage_change.append(lambda: asyncio.ensure_future(self.call("look")))
+        session.on_model_change.append(self._change_model)
 
     def state(self) -> dict[str, Any]:
         model = self.session.model
+        unfinished = (each for each in self._cached if each.id == self._unfinished)
+        death = [catalogue.advice_after_a_death(*self._death, self._choices)] if self._death else []
         return {
             "choices": self._choices,
             "model": _summary(model, model in self._origins) if model else None,
@@ -46,17 +51,36 @@ class PickerPanel(Panel):
                 "fine-tunes it is closed."
                 for each in self.session.retired
             ],
-            "progress": self._progress,
+            "notes": " ".join([*(model.notes if model else ()), *self.warnings, *death]),
+            "progress": self._progress.state if self._progress else None,
+            "unfinished": next((_offer(each) for each in unfinished if not each.complete), None),
             "alternatives": self._alternatives,
             "cached": [_cached_row(each) for each in self._cached],
             "cachedNote": self._unlisted or (None if self._cached else "None yet."),
         }
 
+    async def survey(self, touch_points: int) -> None:
+        """Find out what room this device has. Only the page knows of a touch screen."""
+        navigator = browser.scope().navigator
+        room = room_of(navigator.userAgent, getattr(navigator, "deviceMemory", None), touch_points)
+        try:
+            await tablm.gpu.device()
+        except tablm.GPUError:  # the device panel says why
+            room = room._replace(has_gpu=False)
+        self._room = room
+        self._update_choices()
+
+    def report_death(self, name: str, file_bytes: int) -> None:
+        self._death = name, file_bytes
+        self._update_choices()
+
     async def submit(self, action: str, source: object, typed: dict[str, str]) -> object:
-        """`load` or `check` a source, or load the `cached` model of an id. Blank is the default."""
+        """`load` or `check` a source, load the `cached` model of an id, or `reload` the current
+        one. Blank is the default.
+        """
         options: dict[str, Any] = {name: text for name, text in typed.items() if text.strip()}
         if "context" in options:
-            options["context"] = read_number("Context", options["context"])
+            options["context"] = read_number("context", options["context"])
         options |= {k: SWITCHES[options[k]] for k in ("cache", "low_memory") if k in options}
         if action == "check":
             options.pop("low_memory", None)
@@ -66,38 +90,56 @@ class PickerPanel(Panel):
             if not source:
                 raise tablm.UsageError("That download has been deleted meanwhile.")
             options["cache"] = True
-        await self.load(source, options)
+        if action == "reload":
+            await self.reload(options.get("context"))
+        else:
+            await self.load(source, options)
         return None
 
     async def load(
         self, source: object, options: object, adapter: tablm.Adapter | None = None
     ) -> None:
         """The old model stays until the new one is whole, so a failure or a stop costs nothing."""
-        with self._working(source, "Opening the file…"):
+        before, may_go_on = self._cached, False
+        with self._working(source, "Opening the file…") as progress:
             names = [*inspect.signature(tablm.load).parameters]
             chosen = checked_options("load", options, names[1:])
-            model = await tablm.load(source, progress=self._show_bytes, **chosen)
+            try:
+                model = await tablm.load(source, progress=progress.show_bytes, **chosen)
+            except (tablm.Error, asyncio.CancelledError) as error:
+                from tablm.app.picked_adapters import is_adapter
+
+                if isinstance(error, tablm.Error) and await is_adapter(source):
+                    return await self._use_adapter_in(source)
+                may_go_on = isinstance(error, tablm.SourceError | asyncio.CancelledError)
+                raise
             if adapter:
                 await model.use_adapter(adapter)
             self._origins[model] = source, chosen
+            warned = [each for each in self.warnings if each not in model.notes]
             self.session.replace_model(model)
+            self.warnings = warned
         await self.look()
+        if may_go_on:
+            self._unfinished = _left_by(source, before, self._cached)
+        return None
 
-    async def reload(self, context: int) -> None:
+    async def reload(self, context: int | None) -> None:
         """Load the current model again as it was, but for its context."""
         model = self.session.require_model()
         if model not in self._origins:
             raise tablm.UsageError(
-                f"{model.name} was made in Python. Load it again there, with a larger context."
+                f"{model.name} was made in Python. Load it again there, with another context."
             )
         source, options = self._origins[model]
         await self.load(source, {**options, "context": context}, model.adapter)
 
     async def _check(self, source: object, options: dict[str, Any]) -> object:
-        with self._working(source, "Reading the file's header…"):
+        with self._working(source, "Reading the file's header…") as progress:
             estimate = await tablm.estimate(source, **options)
-            self._show("Asking the GPU for the memory…")
-            return (await check_fit(estimate))._asdict()
+            progress.show("Checking the memory…")
+            held = self.session.model.gpu_bytes if self.session.model else 0
+            return (await check_fit(estimate, self._room_now() or Room(), held))._asdict()
         return None
 
     def current(self) -> dict[str, Any]:
@@ -105,8 +147,40 @@ class PickerPanel(Panel):
         return {"name": model.name, "context": model.context, "gpu_bytes": model.gpu_bytes}
 
     def unload(self) -> None:
-        self.error = None
+        self.dismiss()
         self.session.replace_model(None)
+
+    def dismiss(self) -> None:
+        super().dismiss()
+        self._alternatives, self._unfinished = [], None
+
+    def _change_model(self) -> None:
+        self.dismiss()
+        self.warnings, self._death = [], None
+        self._update_choices()
+
+    async def open_adapter(self, files: list[object]) -> None:
+        with self._working(files, "Opening the adapter…"):
+            await self._use_adapter_in(files)
+
+    async def _use_adapter_in(self, files: object) -> None:
+        await tablm.load_adapter(self._model_to_adapt(name_of(files)), files)
+
+    async def use_saved_adapter(self, name: str) -> None:
+        """That of the saved run of this name."""
+        from tablm.training.lora.saved_adapter import saved_adapter
+
+        with self._working(name, "Opening the adapter…"):
+            model = self._model_to_adapt(name)
+            await model.use_adapter(await saved_adapter(model, name))
+
+    def _model_to_adapt(self, adapter: str) -> tablm.Model:
+        if not self.session.model:
+            raise tablm.UsageError(
+                f"{adapter} needs a model to adapt. Load the model that it was made for, and then "
+                "open it again."
+            )
+        return self.session.model
 
     async def remove_adapter(self) -> None:
         await self.session.require_model().use_adapter(None)
@@ -117,7 +191,15 @@ class PickerPanel(Panel):
                 self._cached, self._unlisted = await tablm.cached_models(), None
             except tablm.Error as error:
                 self._cached, self._unlisted = [], str(error)
-            self._choices = catalogue.choices(self._cached, self._memory_gib)
+            self._update_choices()
+
+    def _update_choices(self) -> None:
+        self._choices = catalogue.choices(self._cached, self._room_now())
+
+    def _room_now(self) -> Room | None:
+        if self._room and self._death and self._death[1]:
+            return self._room.after_a_death(self._death[1])
+        return self._room
 
     async def delete(self, id: str) -> None:
         with self.job():
@@ -125,12 +207,14 @@ class PickerPanel(Panel):
         await self.look()
 
     @contextlib.contextmanager
-    def _working(self, source: object, text: str) -> Iterator[None]:
+    def _working(self, source: object, text: str) -> Iterator[LoadProgress]:
         with self.job():
-            self._alternatives, self._first_bytes = [], None
+            self.dismiss()
+            self._progress = LoadProgress(source, self.draw)
             try:
-                self._show(text)
-                yield
+                self._progress.show(text)
+                with http.reporting_retries(self._progress.show_retry):
+                    yield self._progress
             except tablm.ChoiceError as error:
                 if not isinstance(source, str):  # picked files have to be picked again
                     raise
@@ -139,19 +223,21 @@ class PickerPanel(Panel):
             finally:
                 self._progress = None
 
-    def _show_bytes(self, done: int, total: int) -> None:
-        if done >= total:
-            return self._show("Compiling kernels…")
-        text, now = f"Loading {size(done)} of {size(total)}", time.perf_counter()
-        since, before = self._first_bytes = self._first_bytes or (now, done)
-        if now - since > STEADY_SECONDS and done > before:
-            rate = (done - before) / (now - since)
-            text += f" · {size(int(rate))}/s · {duration((total - done) / rate)} left"
-        return self._show(text, done / total)
 
-    def _show(self, text: str, fraction: float | None = None) -> None:
-        self._progress = {"text": text, "fraction": fraction}
-        self.session.refresh()
+def _left_by(
+    source: object, before: list[tablm.CachedModel], after: list[tablm.CachedModel]
+) -> str | None:
+    """The id of the unfinished copy that a load of `source` added to, or would have."""
+    url = getattr(source, "url", None)
+    if isinstance(source, str):
+        url = http.shown(http.absolute(hub.resolve(hub.cleaned(source))))
+    partial = (each for each in after if each.stored_bytes and not (each.complete or each.problem))
+    return next((each.id for each in partial if each not in before or each.url == url), None)
+
+
+def _offer(copy: tablm.CachedModel) -> dict[str, str]:
+    held = f"{size(copy.stored_bytes)} of the {size(copy.size)}"
+    return {"id": copy.id, "text": f"This browser keeps {held} of {copy.name}."}
 
 
 def _summary(model: tablm.Model, can_reload: bool) -> dict[str, Any]:
@@ -164,7 +250,6 @@ def _summary(model: tablm.Model, can_reload: bool) -> dict[str, Any]:
         "largest_context": model.engine.network.trained_context,
         "can_reload": can_reload,
         "details": details,
-        "notes": " ".join(model.notes),
     }
 
 

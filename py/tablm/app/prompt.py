@@ -3,6 +3,7 @@
 from typing import Any
 
 import tablm
+from tablm.app.figures import read_number
 from tablm.app.panel import Panel
 
 MOST_TOKENS = 120
@@ -19,9 +20,12 @@ class PromptPanel(Panel):
             self._run, self._prompt, self._text, self.error = self.session.run, "", "", None
         return {"prompt": self._prompt, "text": self._text}
 
-    async def write(self, prompt: str, options: dict[str, Any]) -> None:
+    async def write(self, prompt: str, temperature: str) -> None:
         with self.job():
             model = self.session.require_run().model
+            options: dict[str, Any] = {}
+            if temperature.strip():
+                options["temperature"] = read_number("temperature", temperature)
             length = len(model.tokenizer.encode(prompt, bos=model.tokenizer.adds_bos))
             if length >= model.context:
                 raise tablm.ContextFullError(

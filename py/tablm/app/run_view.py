@@ -25,8 +25,8 @@ class RunView:
         self._seconds_left: float | None = None
         self.catch_up(training=False)
 
-    def catch_up(self, *, training: bool) -> bool:
-        """Take in the new steps, and tell whether there were any."""
+    def catch_up(self, *, training: bool) -> None:
+        """Take in the new steps."""
         new = self.run.history[self._seen :]
         for step in new:
             self._add(step.loss)
@@ -40,7 +40,6 @@ class RunView:
             first, since = self._clock
             each = (time.perf_counter() - since) / (self._seen - first)
             self._seconds_left = max(0, self.run.total_steps - self._seen) * each
-        return bool(new)
 
     def _add(self, loss: float) -> None:
         if self._seen == MOST_POINTS * self._stride:

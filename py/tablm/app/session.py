@@ -22,6 +22,7 @@ class Session:
         self.retired: list[tablm.Model] = []  # replaced, but an open run adapts them
         self._post = post
         self._last_model: tablm.Model | None = None
+        self._drawn: tuple[object, ...] = self._current()
 
     @property
     def model(self) -> tablm.Model | None:
@@ -55,8 +56,18 @@ class Session:
         self.retired += [old] if old else []
         self.refresh()
 
+    def _current(self) -> tuple[object, ...]:
+        return self.model, self.model and self.model.adapter, self.run
+
+    def follow(self) -> None:
+        """Notice what code that is still running has done. This costs little if it is nothing."""
+        if self._current() != self._drawn:
+            self.refresh()
+            self.storage_changed()
+
     def refresh(self) -> None:
         """Notice an assignment to `model`, and let every panel bring the page up to date."""
+        self._drawn = self._current()
         if self.model is not self._last_model:
             self._last_model = self.model
             for listener in self.on_model_change:

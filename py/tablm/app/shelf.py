@@ -8,7 +8,7 @@ import tablm
 from tablm.app.figures import size
 from tablm.app.panel import Panel
 from tablm.app.session import Session
-from tablm.training import SavedRun
+from tablm.training import FinetuningRun, SavedRun
 
 
 class ShelfPanel(Panel):
@@ -91,4 +91,5 @@ def _row(saved: SavedRun, run: tablm.Run | None) -> dict[str, Any]:
         "verb": None if run or saved.problem else verb,
         "exportable": is_open or not saved.problem,
         "deletable": not is_open,
+        "hasAdapter": saved.task == FinetuningRun.task and saved.step > 0,
     }

@@ -17,17 +17,20 @@ from tablm.training.lora.finetuning import check_adapts
 from tablm.training.store import check_name
 
 DRAW_SECONDS = 0.25
-TRAINING, FROM_PYTHON = "Training", "Training from Python"
+TRAINING, FROM_PYTHON, PAUSING = "Training", "Training from Python", "Pausing…"
 
 
 class TrainPanel(Panel):
     name = "train"
+    shows_warnings = True
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._view: RunView | None = None
         self._progress: dict[str, Any] | None = None  # until there is a run
         self._activity: str | None = None  # what is being done with it
+        self._own_task: asyncio.Task[Any] | None = None  # the last in which this tab trained
+        self._stopped_at: int | None = None  # the step at which Pause last stopped Python's code
         self._copy: tuple[tablm.Adapter, int] | None = None  # given to the chat, and of which step
         session.on_model_change.append(self.forget_refusal)  # it may have asked for this model
 
@@ -38,13 +41,14 @@ class TrainPanel(Panel):
         """Draws on a timer: steps can come faster than frames, and from the prompt as well."""
         while True:
             await asyncio.sleep(DRAW_SECONDS)
-            if self._view or self.session.run:
+            self.session.follow()
+            if self._view:
                 self.draw()
 
     def state(self) -> dict[str, Any]:
         if not (view := self._follow()):
             return {"run": None, "progress": self._progress}
-        run, activity = view.run, self._activity
+        run, activity = view.run, self._status()
         finished = run.step >= run.total_steps
         controls = {
             "pause": activity in (TRAINING, FROM_PYTHON),
@@ -53,8 +57,10 @@ class TrainPanel(Panel):
             "close": not activity,
         }
         rest = "Finished" if finished else "Paused" if run.step else "Ready"
+        drawn = view.state()
+        drawn["warnings"] = [*dict.fromkeys([*drawn["warnings"], *self.warnings])]
         return {
-            "run": {**view.state(), "status": activity or rest, "controls": controls},
+            "run": {**drawn, "status": activity or rest, "controls": controls},
             "adapting": self._chat_adapter() if isinstance(run, FinetuningRun) else None,
             "progress": None,
             "stored": bool(run.name),
@@ -77,15 +83,22 @@ class TrainPanel(Panel):
             if self._activity == TRAINING:
                 self.pause()
             self._view, self._copy = RunView(run) if run else None, None
-        if self._activity == FROM_PYTHON and not (run and self.session.stop_input):
-            self._activity = None
-            if self._view:
-                self._view.catch_up(training=False)
+            if run and not self._job:  # what went wrong before is not about this run
+                self.error, self.warnings = None, []
         if self._view:
-            moved = self._view.catch_up(training=self._activity in (TRAINING, FROM_PYTHON))
-            if moved and not self._activity and self.session.stop_input:
-                self._activity = FROM_PYTHON
+            self._view.catch_up(training=self._status() in (TRAINING, FROM_PYTHON))
         return self._view
+
+    def _pythons_task(self) -> asyncio.Task[Any] | None:
+        """The one in which the user's code trains the run: the prompt's, or one behind it."""
+        task = self.session.run.training_task if self.session.run else None
+        return None if task is self._own_task else task
+
+    def _status(self) -> str | None:
+        if self._activity or not (task := self._pythons_task()):
+            return self._activity
+        is_stopping = task.cancelling() and self._stopped_at == self.session.require_run().step
+        return PAUSING if is_stopping else FROM_PYTHON
 
     async def start(self, form: dict[str, Any]) -> None:
         with self.job():
@@ -155,17 +168,19 @@ class TrainPanel(Panel):
 
     def pause(self) -> None:
         if self._activity == TRAINING:  # only once, or it would interrupt the save that follows
-            self._activity = "Pausing…"
+            self._activity = PAUSING
             self.stop()
-        elif self._activity == FROM_PYTHON and self.session.stop_input:
-            self.session.stop_input()
+        elif self._status() == FROM_PYTHON and (task := self._pythons_task()):
+            self._stopped_at = self.session.require_run().step
+            task.cancel()
 
     async def finish(self) -> None:
         self.session.require_run().finish_now()
-        if not self._activity:
+        if not self._status():
             await self.resume()
 
     async def save(self, ending: str = "safetensors") -> None:
+        self.forget_refusal()
         run = self.session.require_run()
         plain = "".join(c if c.isalnum() or c in " -_" else "_" for c in run.name or "model")
         saved = await run.adapter() if isinstance(run, FinetuningRun) else run.model
@@ -190,6 +205,7 @@ class TrainPanel(Panel):
                 self.session.namespace["run"] = None
 
     async def _train(self, run: tablm.Run) -> None:
+        self._own_task = asyncio.current_task()
         with self._doing(TRAINING):
             async with contextlib.aclosing(run.steps()) as steps:
                 async for step in steps:
@@ -197,6 +213,8 @@ class TrainPanel(Panel):
                         self._activity = "Finishing…"
                         if run.config.eval_every:
                             await run.evaluate()
+                        if run.config.sample_every:
+                            await run.sample()
 
     @contextlib.contextmanager
     def _doing(self, activity: str) -> Iterator[None]:
@@ -208,7 +226,7 @@ class TrainPanel(Panel):
         except tablm.StorageError as error:
             raise tablm.StorageError(f"{error} Export downloads the run as it is now.") from None
         finally:
-            self._follow()  # these steps were not the prompt's
+            self._follow()  # while the job lasts, a change of run leaves its error in view
             self._activity = None
             self.session.storage_changed()
 

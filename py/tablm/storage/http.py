@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import re
 from collections.abc import Awaitable, Callable, Iterator
@@ -22,6 +23,8 @@ SILENCE_SECONDS = 30.0
 LONGEST_WAIT = 60.0  # that a server may ask for
 TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
+_on_retry: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar("on_retry")
+
 
 class TransientError(SourceError):
     """A failure that another try may get past."""
@@ -29,6 +32,16 @@ class TransientError(SourceError):
     def __init__(self, message: str, wait: float = 0, *, unreachable: bool = False) -> None:
         super().__init__(message)
         self.wait, self.unreachable = wait, unreachable
+
+
+@contextlib.contextmanager
+def reporting_retries(report: Callable[[], None]) -> Iterator[None]:
+    """`report` is called whenever a request of this block has failed, and will be tried again."""
+    token = _on_retry.set(report)
+    try:
+        yield
+    finally:
+        _on_retry.reset(token)
 
 
 @functools.cache
@@ -40,6 +53,8 @@ def absolute(url: str) -> str:
     """Relative URLs start at the page. A worker of web/tablm.js is told which that is."""
     scope = browser.scope()
     own = getattr(getattr(scope, "location", None), "href", "")
+    if re.match(r"([\w.-]+|\[[\da-f:]+\]):\d{1,5}(/|$)", url, re.I):  # as an address bar reads it
+        url = f"http://{url}"
     try:
         return urljoin(getattr(scope, "tablmPage", own), url)
     except ValueError as error:
@@ -96,6 +111,7 @@ class Client:
     token: str | None = field(default=None, repr=False)
     http_cache: bool = False  # whether the browser may answer from its own cache
     hasty: bool = False  # one short try, for when there is a copy to fall back on
+    reached: bool = False  # the server has answered before, so the address is not to blame
 
     async def request(self, url: str, span: slice | None = None) -> Reply:
         """One try. No header but Range goes to other hosts, since more would need a preflight.
@@ -117,7 +133,8 @@ class Client:
             if not response and "Authorization" in headers:
                 return await self._without_token(url, span)
             if not response:
-                raise TransientError(_unreachable(url, transfer.failure), unreachable=True)
+                message = _unreachable(url, transfer.failure, self.reached)
+                raise TransientError(message, unreachable=True)
             reply = Reply(url, response, transfer)
             if not response.ok and reply.status != 416:
                 raise self._refusal(reply)
@@ -149,6 +166,8 @@ class Client:
             except TransientError as error:
                 if error.wait > LONGEST_WAIT or (first and error.unreachable and count):
                     raise
+                if report := _on_retry.get(None):
+                    report()
                 await asyncio.sleep(max(delay, error.wait))
         return await attempt()
 
@@ -198,7 +217,7 @@ def _asked_wait(reply: Reply) -> float:
     return float(stated[1]) if stated else 0
 
 
-def _unreachable(url: str, failure: str) -> str:
+def _unreachable(url: str, failure: str, reached: bool) -> str:
     scope, parts = browser.scope(), urlsplit(url)
     page = getattr(getattr(scope, "location", None), "protocol", "")
     if page == "blob:" and not parts.scheme:
@@ -209,6 +228,8 @@ def _unreachable(url: str, failure: str) -> str:
         advice = "A page may not read an address that holds a login: download the file and pick it."
     elif not getattr(scope.navigator, "onLine", True):
         advice = "The browser is offline."
+    elif reached:
+        advice = "Check the connection, and try again."
     elif (page, parts.scheme) == ("https:", "http"):
         advice = "A page on https may not be allowed to read from http."
     else:

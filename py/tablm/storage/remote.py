@@ -40,7 +40,7 @@ class UrlSource(Source):
     def __init__(self, url: str, version: Version, client: Client, *, ranged: bool = True) -> None:
         self.name, self.size = file_name(url), version.size
         self.version, self.ranged = version, ranged
-        self._url, self._client = url, replace(client, hasty=False)
+        self._url, self._client = url, replace(client, hasty=False, reached=True)
         # A server that ignores Range sends all from the start, which is kept for later reads.
         self._spool: list[JsValue] = []
         self._whole: Reply | None = None

@@ -23,6 +23,7 @@ from tablm.training.store import RunStore
 from tablm.training.trainer import Loss
 
 LEAST_STEPS = 8000
+MOST_WARMUP_SHARE = 0.1  # of a run, unless `warmup_tokens` is given
 
 
 class PretrainingRun(Run):
@@ -119,12 +120,15 @@ async def _start(
         )
     await data.held_out(1, config.context)  # a corpus that is too short is refused here
     has_f16 = "shader-f16" in (await gpu.device()).features
+    total = config.total_tokens or max(data.estimated_tokens, LEAST_STEPS * config.step_tokens)
+    if "warmup_tokens" not in settings:
+        longest = int(MOST_WARMUP_SHARE * total)
+        config = replace(config, warmup_tokens=min(config.warmup_tokens, longest))
     config = replace(
         config,
         vocab_size=data.tokenizer.vocab_size,
         precision={"auto": "mixed" if has_f16 else "f32"}.get(config.precision, config.precision),
-        total_tokens=config.total_tokens
-        or max(data.estimated_tokens, LEAST_STEPS * config.step_tokens),
+        total_tokens=total,
     )
     variants = await tuning.variants_for(await gpu.device())
     trainer = await _reserve(config, variants, model.tensors if model else (), loss)

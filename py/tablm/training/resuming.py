@@ -87,7 +87,7 @@ async def variants(saved: dict[str, str], name: str) -> dict[str, str]:
 def reconciled(saved: S, preset: S | None, settings: dict[str, Any], name: str) -> S:
     """The saved settings, with the adjustable ones that were given. Any other change is refused."""
     asked = (preset or saved).changed(settings)
-    follows_the_run = {"vocab_size", "seed", "precision"} - settings.keys()
+    follows_the_run = {"vocab_size", "seed", "precision", "warmup_tokens"} - settings.keys()
     differences = [
         f"{key}={getattr(saved, key)!r}"
         for key in asdict(saved)

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 import warnings
+import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -22,6 +23,9 @@ from tablm.training.store import RunStore, in_memory
 from tablm.training.trainer import Batch, Outcome, Trainer
 
 MOST_SKIPS_IN_A_ROW = 40  # enough to halve the largest loss scale all the way down
+BETWEEN_LOOPS_SECONDS = (
+    2  # for which code that trains a few steps at a time still counts as training
+)
 
 
 class Data(Protocol):
@@ -60,6 +64,8 @@ class Run(ABC):
         self._in_flight: deque[Outcome] = deque()
         self._lock = asyncio.Lock()
         self._model: Model | None = None
+        self._task: weakref.ref[asyncio.Task[Any]] | None = None
+        self._training_until = 0.0
         self._saved = (self.step, self._schedule)
         self._saved_at = self._last_outcome_at = time.perf_counter()
 
@@ -94,6 +100,12 @@ class Run(ABC):
         return self._trainer.arena.closed
 
     @property
+    def training_task(self) -> asyncio.Task[Any] | None:
+        """The task that is taking steps, or did a moment ago and may go on. Cancel it to pause."""
+        task = self._task() if self._task and time.perf_counter() < self._training_until else None
+        return task if task and not task.done() else None
+
+    @property
     def model(self) -> Model:
         """An ordinary model on the live weights. Closing it leaves the run as it is."""
         self._trainer.arena.check()
@@ -117,6 +129,8 @@ class Run(ABC):
         try:
             while number < (end := self.total_steps if count is None else first + count):
                 number += 1
+                if task := asyncio.current_task():
+                    self._task, self._training_until = weakref.ref(task), math.inf
                 async with self._lock:
                     await self._take_step(number, end)
                 yield self.history[number - 1]
@@ -125,7 +139,10 @@ class Run(ABC):
         except (GeneratorExit, asyncio.CancelledError, Error):
             await self._come_to_rest()
             raise
-        await self._come_to_rest()
+        else:
+            await self._come_to_rest()
+        finally:
+            self._training_until = time.perf_counter() + BETWEEN_LOOPS_SECONDS
 
     def finish_now(self) -> None:
         """Lower the learning rate from here, over `decay_fraction` of the tokens so far."""
@@ -138,6 +155,14 @@ class Run(ABC):
         async with self._lock:
             await self._recover()
             return await self._evaluate()
+
+    async def sample(self) -> Sample:
+        """What the weights now make of `sample_prompt`. It joins `samples`, once for a step."""
+        async with self._lock:
+            await self._recover()
+            if not self.samples or self.samples[-1].step != self.step:
+                await self._sample()
+            return self.samples[-1]
 
     async def checkpoint(self) -> None:
         """Save now. A named run also saves itself on a timer, and whenever training stops."""

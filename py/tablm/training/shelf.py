@@ -76,7 +76,7 @@ async def saved_runs() -> list[SavedRun]:
     return sorted(runs, key=lambda run: -run.saved_at)
 
 
-async def _check_exists(name: str) -> None:
+async def check_exists(name: str) -> None:
     if name not in (names := [run.name for run in await saved_runs()]):
         raise UsageError(f"No run named {name!r} is saved here. Saved runs: {names or 'none'}.")
 
@@ -86,7 +86,7 @@ async def delete_run(name: str) -> None:
     if run := _open_run(name := check_name(name)):
         await run.discard()
     else:
-        await _check_exists(name)
+        await check_exists(name)
     async with _locked(name) as store:
         await store.delete()
 
@@ -110,7 +110,7 @@ async def _latest_files(name: str) -> list[Source]:
         except StorageError:  # now an export is the one way to keep the latest steps
             blobs = await run.checkpoint_in_memory()
             return [BlobSource(blob, f"The run {name!r}") for blob in blobs]
-    await _check_exists(name)
+    await check_exists(name)
     files = await RunFiles.open(name)
     if not (latest := await files.latest()):
         raise UsageError(f"The run {name!r} cannot be exported. {UNFINISHED}")

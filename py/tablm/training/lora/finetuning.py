@@ -101,9 +101,13 @@ async def finetune(
 
 
 async def check_adapts(run: FinetuningRun, model: Model) -> None:
+    if model is not run.base:
+        await check_is_base(model, run.data.describe()[0]["base"])
+
+
+async def check_is_base(model: Model, base: dict[str, str]) -> None:
     """An adapter fits any model of its shapes, but is of use only on the weights it learned on."""
-    base = run.data.describe()[0]["base"]
-    if model is not run.base and (await _identity(model))["digest"] != base["digest"]:
+    if (await _identity(model))["digest"] != base["digest"]:
         raise UsageError(
             f"This run adapts {base['name']}, and {model.name} has other weights. Load that model."
         )
