@@ -144,8 +144,10 @@ def test_a_full_context_is_said_and_a_larger_one_goes_on(app, tiny):
 
 
 def test_double_clicks_and_stale_errors(app):
-    app.send("Hello", temperature=-1)
     alert = app.chat.get_by_role("alert")
+    app.send("Hello", max_tokens="1.000")
+    expect(alert).to_contain_text("Max tokens could be 1 or 1000")
+    app.send("Hello", temperature=-1)
     expect(alert).to_contain_text("Temperature must be a number from 0")
     app.setting("Temperature").fill("0")
     expect(alert).to_be_hidden()

@@ -235,7 +235,7 @@ def test_a_version_1_conversation_opens(app):
     assert app.page.evaluate("localStorage['tablm.chat.unread']") == V1[:-20]
 
 
-def test_a_version_2_conversation_opens(chromium, site):
+def test_a_version_2_conversation_opens(app, site):
     """With its pictures in version 1 of the database, after a visit that was refused storage."""
     fill = """async ([records, text]) => {
       const request = indexedDB.open("tablm", 1);
@@ -253,9 +253,9 @@ def test_a_version_2_conversation_opens(chromium, site):
     }"""
     refuse = "indexedDB.open = () => { throw new DOMException('Denied.', 'SecurityError'); }"
     errors = []
-    with chromium.new_context(**CONTEXT) as context:
+    with app.page.context.browser.new_context(**CONTEXT) as context:
         earlier = context.new_page()
-        earlier.goto(site.url + "icon.svg")
+        earlier.goto(site.url + "memory.js")
         earlier.evaluate(fill, [PICTURES, V2])
         earlier.add_init_script(refuse)
         earlier.goto(site.url)

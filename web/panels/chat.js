@@ -131,19 +131,5 @@ export function mount(root, python, connect) {
     composer.message.focus(); // the button is about to go
   };
   addEventListener("keydown", ({ key, isComposing }) => key === "Escape" && !isComposing && !document.querySelector("dialog[open]") && replies.stop(), true);
-  ignoreStraySecondClicks(root);
   return { focus: () => ((!ui.starters.hidden && ui.starters.querySelector(":enabled")) || composer.message).focus() };
-}
-
-/** The second half of a double click must not press what has taken the first button's place, as Stop does Send's. */
-function ignoreStraySecondClicks(root) {
-  let pressed = null;
-  function filter(event) {
-    const label = event.target.closest("button")?.textContent;
-    if (event.detail === 1) pressed = label;
-    if (event.detail < 2 || !label || label === pressed) return;
-    event.preventDefault();
-    event.stopPropagation();
-  }
-  root.addEventListener("click", filter, true);
 }

@@ -58,7 +58,8 @@ class ChatPanel(Panel):
         return {"system": system or "", "thinking": choice}
 
     def dismiss(self) -> None:
-        self.error = self._wanted_context = None
+        super().dismiss()
+        self._wanted_context = None
 
     async def attach(self, files: list[JsValue]) -> list[dict[str, Any]]:
         """Those that are pictures, each with its place. The others are named in the error."""

@@ -27,8 +27,8 @@ class Conversation:
 
     def options(self) -> dict[str, float]:
         return {
-            name: read_number(label, text)
-            for name, label in self.labels.items()
+            name: read_number(name, text)
+            for name in self.labels
             if (text := self.settings.get(name, "")).strip()
         }
 
@@ -50,5 +50,6 @@ class Conversation:
     def in_the_forms_words(self, message: str, scripted: Mapping[str, object]) -> str:
         """With each option that it blames named as its field, unless a script gave that option."""
         for name in self.labels.keys() - scripted.keys():
-            message = re.sub(rf"^{name}(?= must )|(?<=ower ){name}\b", self.labels[name], message)
+            blamed = rf"^{name}(?= must | could )|(?<=[Ll]ower ){name}\b"
+            message = re.sub(blamed, self.labels[name], message)
         return message.replace("`context`", "Context")
