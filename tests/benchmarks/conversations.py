@@ -48,8 +48,9 @@ STEPS = {
 }
 WATCH_A_REPLY = """async () => {
   const [touched, sizes] = [new Set(), []];
+  let finished = false;
   const observer = new MutationObserver((changes) => {
-    if (!document.querySelector("#chat .writing") || sizes.length < 2) return; // its start
+    if (sizes.length < 2 || finished) return; // Its start and end turn all Edit buttons off and on.
     for (const { target } of changes) touched.add(target.parentElement?.closest("article"));
   });
   const parts = { subtree: true, childList: true, attributes: true, characterData: true };
@@ -57,11 +58,12 @@ WATCH_A_REPLY = """async () => {
   const { dispatchEvent } = EventTarget.prototype;
   EventTarget.prototype.dispatchEvent = function (event) {
     if (event.type === "chat.turn") sizes.push(JSON.stringify(event.detail).length);
+    finished ||= event.detail?.finished;
     return dispatchEvent.call(this, event);
   };
   await chat.send("Hello", { max_tokens: 60, ignore_eos: true });
   const turns = [...touched].filter(Boolean).length;
-  return `${turns} turn redrawn, ${sizes.length} events of at most ${Math.max(...sizes)} letters`;
+  return `${turns} turn(s) redrawn, ${sizes.length} events of at most ${Math.max(...sizes)} letters`;
 }"""
 
 
