@@ -57,7 +57,7 @@ def test_an_ipad_is_offered_what_fits_and_its_gpu_is_not_probed(chromium, site, 
         app.option("Context")
         app.run("""
             import dataclasses, js
-            async def estimate(source, *, real=tablm.estimate):
+            async def estimate(source, real=tablm.estimate, **options):
                 return dataclasses.replace(await real(source), gpu_bytes=1_400_000_000)
             tablm.estimate = estimate""")
         button(app.picker, "Check the fit").click()
@@ -83,7 +83,7 @@ def test_only_a_death_in_a_load_is_reported(app, site, tiny, shared_page):
 
     def begin_a_load(tab):
         tab.load_url("stuck/big.gguf?key=secret")
-        expect(tab.picker.get_by_text("of 1.9 MB")).to_be_visible()
+        expect(tab.picker.get_by_text(re.compile("^Loading .* of 1.9 MB"))).to_be_visible()
 
     def notes(tab):
         """Once the page has had the time to look for a death."""
@@ -103,7 +103,7 @@ def test_only_a_death_in_a_load_is_reported(app, site, tiny, shared_page):
         expect(notes(app)).to_be_hidden()
 
         with doomed.page.expect_event("crash"), pytest.raises(Error):
-            context.new_cdp_session(doomed.page).send("Page.crash")
+            doomed.page.goto("chrome://crash")
         app.page.reload()
         expect(notes(app)).to_contain_text("A tab ended while it was loading big.gguf (1.9 MB)")
         expect(option(app, "smollm2-135m")).to_contain_text("may not fit")

@@ -29,8 +29,7 @@ def test_errors_name_the_forms_fields_and_go_when_they_are_stale(app, alert, sit
     expect(alert).to_be_hidden()
 
     app.option("Context").fill("")
-    app.option("Round floats to").select_option("Q4_0")
-    app.page.evaluate("url => chat.init(url, {memory_limit: 2e6}).catch(String)", tiny)
+    app.page.evaluate("url => chat.init(url, {memory_limit: 4.5e6}).catch(String)", tiny)
     expect(alert).to_contain_text("Try “Round floats to” set to Q8_0")
     app.picker.get_by_role("combobox", name="Model").select_option("gpt2")
     expect(alert).to_be_hidden()
@@ -68,7 +67,7 @@ def test_a_warning_shows_in_the_picker_alone_and_each_time(app, alert, tiny):
         tablm.load = warning_load""")
     app.option("Low-memory mode").select_option("on")
     for _ in range(2):
-        button(app.picker, "Unload").dispatch_event("click")
+        app.run("model = None")
         expect(app.picker.locator(".notice.warning")).to_be_hidden()
         app.load_url(tiny)
         expect(app.picker.locator(".notice.warning")).to_have_text(
