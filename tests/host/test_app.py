@@ -102,7 +102,10 @@ def test_only_some_gpus_are_asked_for_the_whole_size(agent, memory_gib, may_ask)
 @pytest.mark.parametrize(
     ("name", "text", "meant"),
     [
-        *(("context", text, 4096) for text in ("4,096", " 4 096", "4\u202f096", "4'096", "４０９６")),
+        *(
+            ("context", text, 4096)
+            for text in ("4,096", " 4 096", "4\u202f096", "4'096", "４０９６")
+        ),
         ("max_tokens", "1,000", 1000),
         ("total_tokens", "2.5e7", 25_000_000),
         ("seed", "12,345,678,901,234,567,891", 12345678901234567891),

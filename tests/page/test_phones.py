@@ -64,6 +64,23 @@ def test_an_ipad_is_offered_what_fits_and_its_gpu_is_not_probed(chromium, site, 
         expect(app.picker).to_contain_text(re.compile(r"needs 1\.4 GB .* too much for a tab on"))
         assert int(app.run("js.allocated")) < 100e6
 
+        app.load_url(tiny)
+        expect(app.loaded).to_contain_text("llama.gguf")
+        app.run("""
+            import functools
+            @functools.wraps(real_load := tablm.load)
+            async def load(source, **options):
+                old, new = model, await real_load(source, **options)
+                made_room.append(old.closed)
+                return new
+            tablm.load, made_room = load, []""")
+        for context, held in (32, 500_000_000), (48, 900_000_000):
+            app.run(f"tablm.Model.gpu_bytes = {held}")
+            app.option("Context").fill(str(context))
+            app.option("Context").press("Enter")
+            expect(app.loaded).to_contain_text(f"context {context}")
+        assert app.run("made_room") == "[False, True]"
+
 
 def test_without_a_gpu_no_model_should_fit(chromium, site):
     with pretending(chromium, site, "GPU.prototype.requestAdapter = async () => null;") as app:

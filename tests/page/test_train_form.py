@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.page.driver import button
 from tests.page.test_lab import Lab
-from tests.page.train_driver import SHAPE, TEXT, TrainTab
+from tests.page.train_driver import SHAPE, TEXT, VOCAB_SIZE, TrainTab
 
 
 @pytest.fixture
@@ -31,6 +31,18 @@ def test_a_short_run_warms_up_briefly_and_ends_with_a_sample(train):
     # The call that starts a run also resumes it.
     again = "run = await tablm.pretrain(preset='tiny', name='short', **SHAPE); run.step"
     assert train.value(f"SHAPE = {SHAPE}; {again}") == 20
+
+
+def test_a_short_run_that_was_saved_with_the_whole_warm_up_keeps_it(train):
+    """The first release stored the preset's, whatever the length."""
+    source = f"""
+        data = await tablm.dataset(text={TEXT!r}, vocab_size={VOCAB_SIZE})
+        call = dict(preset="tiny", name="slow", total_tokens=640, **{SHAPE})
+        await (await tablm.pretrain(data, warmup_tokens=2560, **call)).train(1)
+        run = await tablm.pretrain(data, **call)
+        await run.train(2)
+        [step.learning_rate for step in run.history]"""
+    assert train.value(source) == pytest.approx([0.01 * 32 * step / 2560 for step in (1, 2, 3)])
 
 
 def test_buttons_can_be_pressed_twice(train):

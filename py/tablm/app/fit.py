@@ -28,6 +28,10 @@ class Room(NamedTuple):
     may_ask: bool = False  # elsewhere the GPU grants what is not there, and then the tab is ended
     has_gpu: bool = True
 
+    def holds_both(self, held_bytes: int, file_bytes: int) -> bool:
+        """False if loading this file beside what is held would risk the tab."""
+        return self.may_ask or held_bytes + _needed(file_bytes) <= (self.most_bytes or math.inf)
+
     def after_a_death(self, file_bytes: int) -> "Room":
         most = min(self.most_bytes or math.inf, SHARE_AFTER_A_DEATH * _needed(file_bytes))
         return Room(most, has_gpu=self.has_gpu)

@@ -99,13 +99,13 @@ class PickerPanel(Panel):
     async def load(
         self, source: object, options: object, adapter: tablm.Adapter | None = None
     ) -> None:
-        """The old model stays until the new one is whole, so a failure or a stop costs nothing."""
+        """If there is room, the old model stays until the new one is whole, in case that fails."""
         before, may_go_on = self._cached, False
-        with self._working(source, "Opening the file…") as progress:
+        with self._working(source, "Opening the file…"):
             names = [*inspect.signature(tablm.load).parameters]
             chosen = checked_options("load", options, names[1:])
             try:
-                model = await tablm.load(source, progress=progress.show_bytes, **chosen)
+                model = await tablm.load(source, progress=self._take_bytes, **chosen)
             except (tablm.Error, asyncio.CancelledError) as error:
                 from tablm.app.picked_adapters import is_adapter
 
@@ -123,6 +123,13 @@ class PickerPanel(Panel):
         if may_go_on:
             self._unfinished = _left_by(source, before, self._cached)
         return None
+
+    def _take_bytes(self, done: int, total: int) -> None:
+        old, room = self.session.model, self._room_now()
+        if old and room and not room.holds_both(old.gpu_bytes, total):
+            self.session.replace_model(None)
+        if self._progress:
+            self._progress.show_bytes(done, total)
 
     async def reload(self, context: int | None) -> None:
         """Load the current model again as it was, but for its context."""
