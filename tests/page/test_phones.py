@@ -57,12 +57,29 @@ def test_an_ipad_is_offered_what_fits_and_its_gpu_is_not_probed(chromium, site, 
         app.option("Context")
         app.run("""
             import dataclasses, js
-            async def estimate(source, *, real=tablm.estimate):
+            async def estimate(source, real=tablm.estimate, **options):
                 return dataclasses.replace(await real(source), gpu_bytes=1_400_000_000)
             tablm.estimate = estimate""")
         button(app.picker, "Check the fit").click()
         expect(app.picker).to_contain_text(re.compile(r"needs 1\.4 GB .* too much for a tab on"))
         assert int(app.run("js.allocated")) < 100e6
+
+        app.load_url(tiny)
+        expect(app.loaded).to_contain_text("llama.gguf")
+        app.run("""
+            import functools
+            @functools.wraps(real_load := tablm.load)
+            async def load(source, **options):
+                old, new = model, await real_load(source, **options)
+                made_room.append(old.closed)
+                return new
+            tablm.load, made_room = load, []""")
+        for context, held in (32, 500_000_000), (48, 900_000_000):
+            app.run(f"tablm.Model.gpu_bytes = {held}")
+            app.option("Context").fill(str(context))
+            app.option("Context").press("Enter")
+            expect(app.loaded).to_contain_text(f"context {context}")
+        assert app.run("made_room") == "[False, True]"
 
 
 def test_without_a_gpu_no_model_should_fit(chromium, site):
@@ -83,7 +100,7 @@ def test_only_a_death_in_a_load_is_reported(app, site, tiny, shared_page):
 
     def begin_a_load(tab):
         tab.load_url("stuck/big.gguf?key=secret")
-        expect(tab.picker.get_by_text("of 1.9 MB")).to_be_visible()
+        expect(tab.picker.get_by_text(re.compile("^Loading .* of 1.9 MB"))).to_be_visible()
 
     def notes(tab):
         """Once the page has had the time to look for a death."""
@@ -103,7 +120,7 @@ def test_only_a_death_in_a_load_is_reported(app, site, tiny, shared_page):
         expect(notes(app)).to_be_hidden()
 
         with doomed.page.expect_event("crash"), pytest.raises(Error):
-            context.new_cdp_session(doomed.page).send("Page.crash")
+            doomed.page.goto("chrome://crash")
         app.page.reload()
         expect(notes(app)).to_contain_text("A tab ended while it was loading big.gguf (1.9 MB)")
         expect(option(app, "smollm2-135m")).to_contain_text("may not fit")
