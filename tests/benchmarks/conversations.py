@@ -63,7 +63,7 @@ WATCH_A_REPLY = """async () => {
   };
   await chat.send("Hello", { max_tokens: 60, ignore_eos: true });
   const turns = [...touched].filter(Boolean).length;
-  return `${turns} turn(s) redrawn, ${sizes.length} events of at most ${Math.max(...sizes)} letters`;
+  return `${turns} turn(s) redrawn, ${sizes.length} events of up to ${Math.max(...sizes)} letters`;
 }"""
 
 
