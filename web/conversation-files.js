@@ -1,19 +1,26 @@
 // Exporting conversations to files, and importing them.
 import { KIND, parse, sha256, VERSION } from "./conversation-format.js";
 import { addAll } from "./conversation-store.js";
-import { branchOf, digestsOf } from "./conversation.js";
-import { addPicture, readPicture } from "./picture-store.js";
+import { branchOf } from "./conversation.js";
+import { addAttachment, readAttachment } from "./attachment-store.js";
 
 const THUMBNAIL = /^data:image\/jpeg;base64,[\w+/=]+$/;
 
 /** Those that the browser still has, by digest. */
 async function picturesOf(turns) {
   const pictures = {};
-  for (const digest of digestsOf(turns)) {
-    const { file, thumbnail } = (await readPicture(digest)) ?? {};
+  for (const { digest } of turns.flatMap((turn) => turn.pictures)) {
+    const { file, thumbnail } = (await readAttachment(digest)) ?? {};
     if (file) pictures[digest] = { file: { name: file.name, type: file.type, base64: await base64Of(file) }, thumbnail };
   }
   return pictures;
+}
+
+/** The same for the texts of documents. */
+async function documentsOf(turns) {
+  const documents = {};
+  for (const { digest } of turns.flatMap((turn) => turn.documents ?? [])) documents[digest] ??= await (await readAttachment(digest))?.file.text();
+  return documents;
 }
 
 const base64Of = (blob) =>
@@ -24,10 +31,12 @@ const base64Of = (blob) =>
     reader.readAsDataURL(blob);
   });
 
-/** With every branch and picture. */
+/** With every branch, picture and document. */
 export async function asJson(conversations) {
-  const pictures = await picturesOf(conversations.flatMap(({ turns }) => turns));
-  return new Blob([JSON.stringify({ kind: KIND, version: VERSION, conversations, pictures }, null, 1), "\n"], { type: "application/json" });
+  const all = conversations.flatMap(({ turns }) => turns);
+  const [pictures, documents] = [await picturesOf(all), await documentsOf(all)];
+  const file = { kind: KIND, version: VERSION, conversations, pictures, ...(Object.keys(documents).length > 0 && { documents }) };
+  return new Blob([JSON.stringify(file, null, 1), "\n"], { type: "application/json" });
 }
 
 const escaped = (line) => line.replace(/\s+/g, " ").replace(/[\\`*_[\]<>&#|~$]/g, "\\$&");
@@ -49,12 +58,15 @@ function closed(answer) {
 /** The branch that was last shown, to be read. */
 export async function asMarkdown(conversation) {
   const [branch, system] = [branchOf(conversation), conversation.settings.system];
-  const pictures = await picturesOf(branch);
+  const [pictures, texts] = [await picturesOf(branch), await documentsOf(branch)];
   const blocks = [`# ${escaped(conversation.title)}`, ...(system?.trim() ? ["## System prompt", verbatim(system)] : [])];
-  for (const { question, pictures: shown, model, thinking, answer, ending, plain } of branch) {
+  for (const { question, pictures: shown, documents = [], passages = [], model, thinking, answer, ending, plain } of branch) {
     blocks.push("## You", ...shown.map(({ name, digest }) => (pictures[digest] ? `![${escaped(name)}][${digest}]` : escaped(name))));
+    for (const { name, digest } of documents) blocks.push(`${escaped(name)}:`, verbatim(texts[digest]?.replaceAll("\f", "\n\n")));
     blocks.push(verbatim(question), `## ${escaped(model)}`);
-    if (thinking) blocks.push("Thinking:", verbatim(thinking), "Answer:");
+    for (const { name, place, text } of passages) blocks.push(`Given from ${escaped(`${name}, ${place}`)}:`, verbatim(text));
+    if (thinking) blocks.push("Thinking:", verbatim(thinking));
+    if (thinking || passages.length > 0) blocks.push("Answer:");
     blocks.push(plain ? verbatim(answer) : closed(answer), ending && `*${escaped(ending)}*`);
   }
   for (const [digest, { file }] of Object.entries(pictures)) {
@@ -73,12 +85,20 @@ export async function importFile(file) {
   } catch {
     throw new Error("It is not UTF-8 text. If an editor has saved it, save it again as UTF-8.");
   }
-  const { conversations, pictures } = await parse(text);
+  const { conversations, pictures, documents = {} } = await parse(text);
   const empty = conversations.findIndex(({ turns }) => turns.length === 0);
   if (empty >= 0) throw new Error(`Conversation ${empty + 1} has no turns.`);
-  for (const [digest, picture] of Object.entries(pictures)) addPicture(digest, await checkedPicture(digest, picture));
+  for (const [digest, picture] of Object.entries(pictures)) addAttachment(digest, await checkedPicture(digest, picture));
+  for (const [digest, text] of Object.entries(documents)) addAttachment(digest, await checkedDocument(digest, text, conversations));
   const added = (await addAll(conversations)).filter((outcome) => outcome.added).length;
   return { added, known: conversations.length - added };
+}
+
+async function checkedDocument(digest, text, conversations) {
+  const file = new Blob([text]);
+  if ((await sha256(await file.arrayBuffer())) === digest) return { file };
+  const named = conversations.flatMap(({ turns }) => turns.flatMap((turn) => turn.documents ?? [])).find((each) => each.digest === digest);
+  throw new Error(`The document ${named?.name ?? digest} is damaged.`);
 }
 
 async function checkedPicture(digest, picture) {

@@ -4,8 +4,11 @@ import { titleFor, withTurns } from "./conversation.js";
 export const [KIND, VERSION] = ["tablm.conversations", 3];
 
 const isText = (value) => typeof value === "string";
+const isCount = (value) => Number.isInteger(value) && value >= 0;
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 const listOf = (isItem) => (value) => Array.isArray(value) && value.every(isItem);
+const isAttached = (value) => isText(value?.name) && isText(value.digest) && /^[0-9a-f]{64}$/.test(value.digest);
+const optional = (isRight) => (value) => value === undefined || isRight(value);
 
 // For each field: its test, and what that asks for. Any further field is kept as it is.
 const TEXT = [isText, "text"];
@@ -21,7 +24,10 @@ const TURN = {
   ...{ id: TEXT, parent: TEXT_OR_NULL, created: TIME, question: TEXT, model: TEXT, answer: TEXT, thinking: TEXT },
   ending: TEXT_OR_NULL,
   figures: [listOf(isText), "a list of texts"],
-  pictures: [listOf((each) => isText(each?.name) && isText(each.digest) && /^[0-9a-f]{64}$/.test(each.digest)), "a list of names and digests"],
+  pictures: [listOf(isAttached), "a list of names and digests"],
+  documents: [optional(listOf((each) => isAttached(each) && [each.pages, each.characters].every(isCount))), "a list of names, digests and sizes"],
+  passages: [optional(listOf((each) => [each?.name, each?.place, each?.text].every(isText))), "a list of names, places and texts"],
+  tokens: [optional(isText), "text"],
 };
 
 function check(object, fields, where) {
@@ -35,7 +41,7 @@ export async function sha256(bytes) {
   return [...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
-/** The `conversations` and `pictures` of a text in any version. The message of an error names what is wrong. */
+/** The `conversations`, `pictures` and any `documents` of a text in any version. The message of an error names what is wrong. */
 export async function parse(text) {
   let file;
   try {
@@ -46,8 +52,8 @@ export async function parse(text) {
   if ([1, 2].includes(file?.version) && "turns" in file) return { conversations: [checked(await upgraded(file), 0)], pictures: {} };
   if (file?.kind !== KIND && !(file?.version && file.turns)) throw new Error("It is not an export of tablm's conversations.");
   if (file.version !== VERSION) throw new Error(`It has version ${JSON.stringify(file.version)} of its format, and this tablm reads 1 to ${VERSION}.`);
-  check(file, { conversations: OBJECTS, pictures: [isObject, "an object"] }, "the file");
-  return { conversations: file.conversations.map(checked), pictures: file.pictures };
+  check(file, { conversations: OBJECTS, pictures: [isObject, "an object"], documents: [optional(isObject), "an object"] }, "the file");
+  return { conversations: file.conversations.map(checked), pictures: file.pictures, documents: file.documents };
 }
 
 /** Versions 1 and 2 hold one conversation with one branch. Its id is the same in every tab that has it. */

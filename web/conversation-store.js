@@ -2,7 +2,7 @@
 // so two tabs cannot overwrite each other: what both add to one conversation becomes two branches.
 import { digestsOf, withTurns } from "./conversation.js";
 import { settled, transact } from "./database.js";
-import { collectPictures, readPicture, writePictures } from "./picture-store.js";
+import { collectAttachments, readAttachment, writeAttachments } from "./attachment-store.js";
 
 const TURNS_A_READ = 500;
 
@@ -65,7 +65,7 @@ async function write(stores, { conversation, fields, settings, turns }) {
 async function put(stores, record, turns) {
   stores.conversations.put(record);
   for (const turn of turns) stores.turns.put({ conversation: record.id, digests: digestsOf([turn]), turn });
-  await writePictures(stores, digestsOf(turns));
+  await writeAttachments(stores, digestsOf(turns));
 }
 
 /** Adds what is not yet stored of these, all or none. Gives for each its `id`, and whether it `added` anything. */
@@ -78,7 +78,7 @@ export async function addAll(conversations) {
     if (conversation.turns.some((turn) => had.has(turn.id) && differs(turn))) return add(stores, { ...conversation, id: `${id}+` });
     const turns = conversation.turns.filter((turn) => !had.has(turn.id));
     await put(stores, stored ? { ...stored, updated: Math.max(stored.updated, conversation.updated) } : recordOf(conversation), turns);
-    await writePictures(stores, digestsOf(conversation.turns)); // also any that the browser has lost
+    await writeAttachments(stores, digestsOf(conversation.turns)); // also any that the browser has lost
     return { id, added: turns.length > 0 };
   }
   const outcomes = [];
@@ -99,7 +99,7 @@ export async function load(id) {
       return record ? { ...record, turns: withTurns([], await turnsOf(stores, id)) } : null;
     }),
   ).catch((error) => (waiting.has(id) ? null : Promise.reject(error)));
-  await Promise.all(digestsOf(stored?.turns ?? []).map(readPicture)); // in case it is deleted, and comes back
+  await Promise.all(digestsOf(stored?.turns ?? []).map(readAttachment)); // in case it is deleted, and comes back
   const change = waiting.get(id);
   if (!change || !stored) return change?.conversation ?? stored;
   const [settings, turns] = [{ ...stored.settings, ...change.settings }, withTurns(stored.turns, change.turns)];
@@ -134,7 +134,7 @@ export function remove(id) {
     await transact("readwrite", async (stores) => {
       stores.conversations.delete(id);
       stores.turns.delete(rangeOf(id));
-      await collectPictures(stores);
+      await collectAttachments(stores);
     });
     waiting.delete(id);
     otherTabs.postMessage(id);

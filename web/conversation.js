@@ -28,9 +28,16 @@ export function branchOf({ turns, leaf }) {
   return branch.reverse();
 }
 
-export function titleFor({ question, pictures }) {
-  const letters = [...(question.trim().replace(/\s+/g, " ") || pictures[0]?.name || "Untitled")];
+export function titleFor({ question, pictures, documents }) {
+  const letters = [...(question.trim().replace(/\s+/g, " ") || (pictures[0] ?? documents?.[0])?.name || "Untitled")];
   return letters.slice(0, TITLE_LENGTH).join("") + (letters.length > TITLE_LENGTH ? "…" : "");
 }
 
-export const digestsOf = (turns) => [...new Set(turns.flatMap(({ pictures }) => pictures.map(({ digest }) => digest)))];
+/** The `pictures` of these messages, and their `documents` if there are any. */
+export function attachedTo(...messages) {
+  const [pictures, documents] = ["pictures", "documents"].map((kind) => messages.flatMap((message) => message?.[kind] ?? []));
+  return { pictures, ...(documents.length > 0 && { documents }) };
+}
+
+export const digestsOf = (turns) =>
+  [...new Set(turns.flatMap(({ pictures, documents = [] }) => [...pictures, ...documents].map(({ digest }) => digest)))];

@@ -1,4 +1,4 @@
-// The IndexedDB database of conversations and their pictures. docs/stored-formats.md describes it.
+// The IndexedDB database of conversations and their attachments. docs/stored-formats.md describes it.
 
 const VERSION = 2;
 const STORES = ["conversations", "turns", "pictures", "claims"];

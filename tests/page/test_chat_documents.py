@@ -30,6 +30,9 @@ SPY = """
 prompts, start = [], model._start
 model._start = lambda ids, *a, **k: prompts.append(ids) or start(ids, *a, **k)
 """
+NOTE_STEPS = """step => {
+  new MutationObserver(() => (window.steps += step.textContent)).observe(step, { childList: true });
+}"""
 PASTE_FILE = """box => {
   const clipboardData = new DataTransfer();
   clipboardData.items.add(new File(["print(1)"], "copied.py"));
@@ -88,7 +91,9 @@ def drop(app, *paths):
 
 
 def last_prompt(app):
-    return json.loads(app.run("import json; print(json.dumps(model.tokenizer.decode(prompts[-1])))"))
+    return json.loads(
+        app.run("import json; print(json.dumps(model.tokenizer.decode(prompts[-1])))")
+    )
 
 
 def passages(app):
@@ -104,7 +109,9 @@ def test_a_document_that_fits_is_in_the_prompt_as_text(app):
     saved = text.replace("\n", "\r\n").encode("utf-16")
     attach(app, {"spare.txt": b"Spare", "<b>.md": saved, "a.pdf": pdf_of([["One"], ["Two"]])})
     button(app.chat, "Remove spare.txt").click()
-    expect(waiting(app)).to_have_text([re.compile(r"<b>\.md 7\d characters"), re.compile("2 pages")])
+    expect(waiting(app)).to_have_text(
+        [re.compile(r"<b>\.md 7\d characters"), re.compile("2 pages")]
+    )
     app.ask("What?")
     first = last_prompt(app)
     whole = '<document name="{}">\n{}\n</document>\n\n'.format
@@ -126,13 +133,9 @@ def test_a_document_that_fits_is_in_the_prompt_as_text(app):
 
 
 def test_each_question_searches_a_long_document_also_after_a_reload_and_an_export(app, load):
-    attach(app, {"sea.pdf": MANY_PAGES, "long.txt": b"Nothing here. " * 40})
     attach(app, {"book.pdf": pdf_of([[page] for page in PAGES] + [["x" * 90]] * 5)})
-    for name in ("sea.pdf", "long.txt"):
-        button(app.chat, f"Remove {name}").click()
     expect(waiting(app)).to_contain_text("first search downloads all-minilm-l6-v2 (91 MB)")
-    app.page.evaluate("""() => new MutationObserver(() => (window.steps += step.textContent))
-      .observe((window.step = document.querySelector("#chat .loading small")), { childList: true })""")
+    app.chat.locator(".loading small").evaluate(NOTE_STEPS)
     app.ask(PAGES[9])
     steps = app.page.evaluate("steps")
     assert "Loading all-minilm-l6-v2, the model that searches documents: " in steps

@@ -105,7 +105,7 @@ def test_thinking_parts_of_characters_and_the_end_are_tokens_too(app, site, mode
     expect(tokens(app)).to_have_count(count + 1)
     assert tokens(app).all_text_contents()[:4] == ["", "é", "</think>", "<"]
     labels = [each.get_attribute("title").split(" ")[:2] for each in tokens(app).all()]
-    assert [labels[0][0], labels[1], labels[-1]] == [r"\xc3", [r"\xa9", "(é)"], ["end", "of"]]
+    assert [labels[0][0], labels[1][0], labels[-1]] == [r"\xc3", r"\xa9(é)", ["end", "of"]]
 
     def go_on_from(place):
         tokens(app).nth(place).click()
@@ -134,4 +134,7 @@ def test_thinking_parts_of_characters_and_the_end_are_tokens_too(app, site, mode
 def test_a_script_gets_only_the_logprobs_that_it_asks_for(app):
     send = "options => chat.send('Hi', { max_tokens: 2, temperature: 0, ...options })"
     assert app.page.evaluate(send, {})["logprobs"] == []
-    assert [len(top) for _, _, top in app.page.evaluate(send, {"logprobs": 7})["logprobs"]] == [7, 7]
+    assert [len(top) for _, _, top in app.page.evaluate(send, {"logprobs": 7})["logprobs"]] == [
+        7,
+        7,
+    ]

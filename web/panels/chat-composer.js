@@ -1,21 +1,26 @@
 // The box to write in. What it holds is a draft until a reply to it has begun.
+import { attachedTo, digestsOf } from "../conversation.js";
 import { render } from "../dom.js";
-import { mountAttachments } from "./chat-pictures.js";
+import { mountAttachments } from "./chat-attachments.js";
 import { sendOnEnter } from "./chat-turn.js";
 
 const MARKUP = `
   <ul data-part="attached" class="pictures removable" aria-label="Attached pictures" hidden></ul>
+  <ul data-part="documents" class="documents" aria-label="Attached documents" hidden></ul>
   <textarea data-part="message" rows="2" aria-label="Message" placeholder="Write a message"></textarea>
-  <button data-part="attach" type="button" class="quiet attach" aria-label="Attach" title="Attach pictures">
+  <button data-part="attach" type="button" class="quiet attach" aria-label="Attach" title="Attach documents or pictures">
     <svg viewBox="0 0 20 20" aria-hidden="true"><path d="M14 6v7.5a4 4 0 0 1-8 0v-8.5a2.5 2.5 0 0 1 5 0v8a1 1 0 0 1-2 0v-6.5"/></svg>
   </button>
-  <input data-part="files" type="file" accept="image/*" multiple hidden>
+  <input data-part="files" type="file" multiple hidden>
   <button data-part="toggle" type="button" class="quiet">Settings <span data-part="changed" class="badge" aria-hidden="true" hidden></span></button>
   <div class="actions">
     <button data-part="reset" type="button" class="quiet" disabled>New chat</button>
     <button data-part="send" class="primary" disabled>Send</button>
     <button data-part="stop" type="button" hidden>Stop</button>
   </div>`;
+
+/** A document's `note` is about attaching it, and is not kept with the turn. */
+const withoutNotes = (asked) => JSON.parse(JSON.stringify(asked, (key, value) => (key === "note" ? undefined : value)));
 
 /** `send(asked, began)` ends when the reply does. `edited()` is called when the user changes the draft. */
 export function mountComposer(form, panel, python, memory, { send, edited }) {
@@ -24,25 +29,26 @@ export function mountComposer(form, panel, python, memory, { send, edited }) {
 
   const draft = () => ({
     text: [sending?.question, ui.message.value].filter(Boolean).join("\n"),
-    pictures: [...(sending?.pictures ?? []), ...attachments.get()],
+    ...attachedTo(sending, attachments.get()),
   });
   const keep = () => memory.keepDraft(draft());
-  const attachments = mountAttachments(panel, ui, python, { changed: keep, removed: edited }, memory.draft.pictures);
+  const open = (files) => python.call("attach", files, memory.conversation.settings);
+  const attachments = mountAttachments(panel, ui, python, { open, changed: keep, removed: edited }, attachedTo(memory.draft));
   ui.message.value = memory.draft.text;
 
-  function fill({ text, pictures }) {
+  function fill({ text, ...attached }) {
     ui.message.value = text;
-    attachments.set(pictures);
+    attachments.set(attached);
   }
 
   form.onsubmit = async (event) => {
     event.preventDefault();
     await attachments.opened();
-    const asked = { question: ui.message.value, pictures: attachments.get() };
-    if (sending || (!asked.question.trim() && asked.pictures.length === 0)) return;
+    const asked = { question: ui.message.value, ...attachments.get() };
+    if (sending || (!asked.question.trim() && digestsOf([asked]).length === 0)) return;
     sending = asked;
     fill({ text: "", pictures: [] });
-    await send(asked, () => {
+    await send(withoutNotes(asked), () => {
       sending = null;
       keep();
     });
@@ -59,6 +65,7 @@ export function mountComposer(form, panel, python, memory, { send, edited }) {
 
   function draw({ ready, busy, plain, empty }) {
     ui.message.placeholder = plain ? "Write the start of a text" : "Write a message";
+    ui.message.dataset.plain = Boolean(plain);
     ui.send.textContent = plain ? "Continue" : "Send";
     ui.send.disabled = busy || !ready;
     ui.send.hidden = busy;

@@ -13,6 +13,7 @@ export function mountLog(root, actions) {
   const ui = render(root, MARKUP);
   const toEnd = follow(root);
   const views = new Map(); // by id, also of other branches, so that an edit outlasts a refusal
+  const asTokens = new Set(); // the parents of the turns that are shown token by token
   let shown = null;
   let first = 0;
   let latest = null; // of the reply being written, until a frame draws it
@@ -27,12 +28,12 @@ export function mountLog(root, actions) {
   function draw(next) {
     const { conversation, branch, writing, busy, ready } = next;
     const isOther = conversation !== shown?.conversation;
-    if (isOther) views.clear();
+    if (isOther) [views, asTokens].forEach((each) => each.clear());
     if (isOther || first >= branch.length) first = Math.max(0, branch.length - AT_FIRST);
     [shown, latest] = [next, null];
     const children = Map.groupBy(conversation.turns, ({ parent }) => parent);
     const roots = branch.slice(first).map((turn) => {
-      if (!views.has(turn.id)) views.set(turn.id, createTurn({ ...actions, turnTo }));
+      if (!views.has(turn.id)) views.set(turn.id, createTurn({ ...actions, turnTo }, asTokens));
       const view = views.get(turn.id);
       view.draw(turn, turn.id === writing);
       view.allow({ busy, ready, last: turn === branch.at(-1), siblings: children.get(turn.parent)?.map(({ id }) => id) ?? [] });

@@ -2,7 +2,7 @@
 import * as store from "../conversation-store.js";
 import { branchOf, digestsOf, newConversation, withTurns } from "../conversation.js";
 import { forget, keep, latest, recall } from "../memory.js";
-import { holdOnly } from "../picture-store.js";
+import { holdOnly } from "../attachment-store.js";
 
 const VERSION = 1;
 const UNSAVED =
@@ -44,7 +44,7 @@ export function createMemory({ changed, settle }) {
     report("desk", keep("desk", JSON.stringify({ ...desk, version: VERSION, settings: conversation.settings, draft }), options));
   }
 
-  function claimPictures() {
+  function claimAttachments() {
     return inTurn(async () => {
       const digests = digestsOf([draft]);
       if (kept.pictures && String(digests) === claimed) return;
@@ -87,7 +87,7 @@ export function createMemory({ changed, settle }) {
   );
 
   inTurn(start);
-  claimPictures();
+  claimAttachments();
   return {
     get conversation() {
       return conversation;
@@ -100,7 +100,7 @@ export function createMemory({ changed, settle }) {
     keepDraft(next) {
       draft = next;
       keepDesk();
-      claimPictures();
+      claimAttachments();
     },
     /** Changes the open conversation, as `save` in conversation-store.js does. */
     async change(changes, options) {

@@ -1,9 +1,16 @@
 // Has Python write a reply, and stores it as it grows.
+import { readAttachment } from "../attachment-store.js";
 import { branchOf, newTurn, titleFor } from "../conversation.js";
 import { LABELS } from "./chat-settings.js";
 
 const KEEP_MS = 1000;
 const BUSY = "The last request is still running. Wait for it, or stop it.";
+
+/** What of a turn goes into a prompt. Each document gets its `file`, or null if the browser has lost that. */
+async function forPython({ question, pictures, documents = [], answer = "", plain = false }) {
+  const withFile = async (each) => ({ ...each, file: (await readAttachment(each.digest))?.file ?? null });
+  return { question, pictures, documents: await Promise.all(documents.map(withFile)), answer, plain };
+}
 
 /** `changed()` is called when a reply begins or ends, and `grew(turn)` in between. */
 export function createReplies(python, memory, { changed, grew }) {
@@ -11,7 +18,7 @@ export function createReplies(python, memory, { changed, grew }) {
   let hear = null;
   python.on("turn", (fields) => hear?.(fields));
 
-  async function write(reply, asked, { options = {}, began }) {
+  async function write(reply, asked, { options = {}, began, start = null }) {
     const { conversation } = memory;
     const blank = newTurn(conversation, reply.before.at(-1)?.id ?? null, asked);
     let [keptAt, saving, isWhole] = [null, null, false];
@@ -33,9 +40,9 @@ export function createReplies(python, memory, { changed, grew }) {
       if (isNew) changed();
       else grew(turn);
     };
-    const before = reply.before.map(({ question, pictures, answer }) => ({ question, pictures, answer }));
     try {
-      return await python.request("send", asked, before, conversation.settings, LABELS, options);
+      const turns = await Promise.all([...reply.before, asked].map(forPython));
+      return await python.request("send", turns.pop(), turns, conversation.settings, LABELS, options, start);
     } finally {
       hear = null;
       if (keptAt !== null && !isWhole) keep(false); // Python has stopped.
@@ -48,8 +55,9 @@ export function createReplies(python, memory, { changed, grew }) {
       return current;
     },
     /**
-     * Asks a `question` with `pictures`, and gives the completion. With `beside`, a turn's id, it starts a branch there.
+     * Asks a `question` with `pictures` and any `documents`, and gives the completion. With `beside`, a turn's id, it starts a branch there.
      * `began()` is called once there is a reply to keep. `options` are a script's, and override the Settings.
+     * With `start`, the reply begins as another did: see `DrawnTokens.start_for` in Python.
      */
     async send(asked, { beside, ...rest } = {}) {
       const { done } = await memory.inTurn(() => {

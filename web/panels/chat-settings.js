@@ -20,6 +20,7 @@ const MARKUP = `
     <select name="thinking">
       <option value="">model's own</option><option>on</option><option>off</option>
     </select></label>
+  <label class="double">Model that searches documents <select data-part="embedder" name="embedder"></select></label>
   <small class="whole">A blank field keeps the model's own value, shown in grey.</small>`;
 
 /** `summary` gets the number of fields that have been set. `configure(name, value)` ends when the conversation has it. */
@@ -49,7 +50,10 @@ export function mountSettings(root, summary, python, configure) {
     await configure(name, value);
     if (unheard.get(field) === value) unheard.delete(field);
   };
-  python.on("state", ({ sampling, canThink, plain }) => {
+  python.on("state", ({ sampling, canThink, plain, embedders }) => {
+    if (ui.embedder.length === 0) {
+      ui.embedder.append(...Object.entries(embedders).map(([name, megabytes], at) => new Option(`${name} · ${megabytes} MB`, at ? name : "")));
+    }
     for (const field of fields.filter(({ name }) => name in LABELS)) {
       field.placeholder = sampling[field.name] ?? BLANK[field.name] ?? "auto";
     }

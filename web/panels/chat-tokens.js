@@ -13,10 +13,10 @@ function percent(probability) {
   return `${(100 * probability).toFixed(probability < 0.01 ? 2 : 1)}%`;
 }
 
-/** Fills `root` with `places`, as Python's `DrawnTokens.view` gives them. `goOn(at, token)` takes a choice. */
-export function drawTokens(root, places, goOn) {
+/** Fills `root` with the text `given` and then `places`, as Python's `DrawnTokens.view` gives them. `goOn(at, token)` takes a choice. */
+export function drawTokens(root, given, places, goOn) {
   const spans = places.map(drawToken);
-  const text = element("div", { className: "token-text", role: "group", ariaLabel: "Tokens" });
+  const text = element("div", { className: "token-text", role: "group", ariaLabel: "Tokens" }, element("span", { className: "given" }, given));
   for (const span of spans) text.append(span);
   const card = element("div", { className: "card alternatives", role: "group", ariaLabel: "Alternatives", tabIndex: -1, hidden: true });
   root.replaceChildren(element("small", {}, LEGEND), text, card);

@@ -1,18 +1,21 @@
 // A question and its reply.
+import { attachedTo, digestsOf } from "../conversation.js";
 import { copyButton, drawList, element, render, say } from "../dom.js";
 import { drawMarkdown } from "../markdown.js";
-import { drawPictures } from "./chat-pictures.js";
+import { drawAttached } from "./chat-attachments.js";
 
 const KEPT = "This reply and all that follows it stay, as another branch.";
 
 const MARKUP = `
   <ul data-part="pictures" class="pictures" aria-label="Pictures" hidden></ul>
+  <ul data-part="documents" class="documents" aria-label="Documents" hidden></ul>
   <div data-part="asked" class="asked">
     <button data-part="edit" type="button" class="quiet small">Edit</button>
     <p data-part="question" class="question"></p>
   </div>
   <form data-part="editor" class="rewrite" hidden>
     <ul data-part="kept" class="pictures removable" aria-label="Pictures" hidden></ul>
+    <ul data-part="keptDocuments" class="documents" aria-label="Documents" hidden></ul>
     <textarea data-part="draft" aria-label="Edited question"></textarea>
     <small data-part="hint" aria-live="polite"></small>
     <div class="actions">
@@ -21,12 +24,14 @@ const MARKUP = `
     </div>
   </form>
   <small data-part="speaker" class="speaker"></small>
+  <details data-part="passages" class="passages" hidden></details>
   <details data-part="fold" class="thinking" hidden>
     <summary data-part="foldTitle"></summary>
     <p data-part="thinking"></p>
   </details>
   <small data-part="waiting" class="waiting" hidden>Reading the prompt…</small>
   <div data-part="answer" class="answer markdown"></div>
+  <fieldset data-part="tokens" class="tokens" hidden></fieldset>
   <footer data-part="footer">
     <strong data-part="ending"></strong>
     <div data-part="figures" class="measures"></div>
@@ -36,26 +41,29 @@ const MARKUP = `
         <span data-part="place"></span>
         <button data-part="next" type="button" class="quiet small" aria-label="Next branch">›</button>
       </span>
+      <button data-part="inspect" type="button" class="quiet small" title="Show how likely each token was">Tokens</button>
       <button data-part="goOn" type="button" class="quiet small">Go on</button>
       <button data-part="again" type="button" class="quiet small">Regenerate</button>
     </div>
   </footer>`;
 
 /**
- * `resend(id, asked)` starts a branch beside this turn, and gives whether a reply began. `turnTo(id, arrow)` shows another.
- * `edited()` is called when an edit is changed or given up.
+ * `resend(id, asked, start)` starts a branch beside this turn, and gives whether a reply began. `turnTo(id, arrow)` shows another.
+ * `edited()` is called when an edit is changed or given up. `readTokens(packed)` has Python unpack a turn's tokens.
+ * While the set `asTokens` has its parent, it is shown token by token, as are its siblings.
  */
-export function createTurn({ resend, turnTo, edited }) {
+export function createTurn({ resend, turnTo, edited, readTokens }, asTokens) {
   const root = element("article", {});
   const ui = render(root, MARKUP);
   let turn = {};
   let wasWriting = false;
-  let kept = []; // the pictures of the question that is being edited
+  let kept = null; // what is attached to the question that is being edited
+  let drawnTokens = null;
 
-  function keepOnly(pictures) {
-    kept = pictures;
-    drawPictures(ui.kept, kept, (place) => {
-      keepOnly(kept.toSpliced(place, 1));
+  function keepOnly(attached) {
+    kept = attached;
+    drawAttached([ui.kept, ui.keptDocuments], () => kept, (rest) => {
+      keepOnly(rest);
       ui.draft.focus();
     });
   }
@@ -72,11 +80,16 @@ export function createTurn({ resend, turnTo, edited }) {
 
   const wholeText = () => (turn.plain ? turn.question : "") + turn.answer;
   ui.branches.after(copyButton("Copy", wholeText));
-  ui.again.onclick = () => resend(turn.id, { question: turn.question, pictures: turn.pictures });
-  ui.goOn.onclick = () => resend(turn.id, { question: wholeText(), pictures: turn.pictures });
+  const askAgain = (start) => resend(turn.id, { question: turn.question, ...attachedTo(turn) }, start);
+  ui.again.onclick = () => askAgain();
+  ui.inspect.onclick = () => {
+    if (!asTokens.delete(turn.parent)) asTokens.add(turn.parent);
+    showTokens();
+  };
+  ui.goOn.onclick = () => resend(turn.id, { question: wholeText(), ...attachedTo(turn) });
   ui.edit.onclick = () => {
     ui.draft.value = turn.question;
-    keepOnly(turn.pictures);
+    keepOnly(attachedTo(turn));
     hint();
     setEditing(true);
   };
@@ -94,36 +107,57 @@ export function createTurn({ resend, turnTo, edited }) {
   };
   ui.editor.onsubmit = async (event) => {
     event.preventDefault();
-    if (!ui.draft.value.trim() && kept.length === 0) return hint("A question cannot be blank. Write one, or press Cancel.");
+    if (!ui.draft.value.trim() && digestsOf([kept]).length === 0) return hint("A question cannot be blank. Write one, or press Cancel.");
     setEditing(false);
-    if (!(await resend(turn.id, { question: ui.draft.value, pictures: kept }))) setEditing(true);
+    if (!(await resend(turn.id, { question: ui.draft.value, ...kept }))) setEditing(true);
   };
 
   function draw(next, writing) {
     if (next === turn && writing === wasWriting) return;
-    const { question, pictures, model, thinking, answer, ending, figures, plain } = next;
+    const { question, passages, model, thinking, answer, ending, figures, plain } = next;
     if (answer !== turn.answer) {
       if (plain) ui.answer.replaceChildren(element("span", { className: "given" }, question), answer);
       else drawMarkdown(ui.answer, answer);
     }
+    if (passages && !turn.passages) import("./chat-documents.js").then(({ drawPassages }) => drawPassages(ui.passages, passages));
     [turn, wasWriting] = [next, writing];
     root.classList.toggle("writing", writing);
     root.classList.toggle("plain", Boolean(plain));
-    drawPictures(ui.pictures, pictures);
+    drawAttached([ui.pictures, ui.documents], () => turn);
     say(ui.question, plain ? null : question);
     say(ui.speaker, model);
     say(ui.thinking, thinking);
     say(ui.foldTitle, writing && !answer ? "Thinking…" : "Thinking");
     say(ui.ending, writing ? null : ending);
     drawList(ui.figures, writing ? [] : figures, (figure) => element("span", {}, figure));
+    ui.passages.hidden = !passages;
+    ui.inspect.hidden = !turn.tokens;
     ui.fold.hidden = !thinking;
     ui.waiting.hidden = !writing || Boolean(thinking || answer);
     ui.footer.hidden = writing;
   }
 
+  async function showTokens() {
+    const { tokens: packed, model: writer, parent } = turn;
+    if (packed && asTokens.has(parent) && drawnTokens !== packed) {
+      drawnTokens = packed;
+      const [places, { drawTokens }] = await Promise.all([readTokens(packed), import("./chat-tokens.js")]);
+      const given = turn.plain ? turn.question : "";
+      if (places) drawTokens(ui.tokens, given, places, (at, token) => askAgain({ packed, writer, at, token }));
+      else {
+        drawnTokens = null;
+        asTokens.delete(parent); // Python says why
+      }
+    }
+    ui.tokens.hidden = !asTokens.has(parent) || !ui.tokens.firstChild;
+    ui.inspect.ariaPressed = String(!ui.tokens.hidden);
+  }
+
   /** `siblings` are the ids of the turns that follow the same one, with this turn's own. */
   function allow({ busy, ready, last, siblings }) {
-    ui.edit.disabled = ui.resend.disabled = ui.again.disabled = ui.goOn.disabled = busy || !ready;
+    ui.edit.disabled = ui.resend.disabled = ui.again.disabled = ui.goOn.disabled = ui.tokens.disabled = busy || !ready;
+    ui.inspect.disabled = !ready;
+    showTokens();
     ui.again.hidden = !last;
     ui.goOn.hidden = !last || !turn.plain;
     ui.branches.hidden = siblings.length < 2;

@@ -22,7 +22,7 @@ const MARKUP = `
   </div>
   <div data-part="loading" class="loading" hidden>
     <small data-part="step"></small>
-    <progress data-part="bar" aria-label="Progress of the model's part for pictures"></progress>
+    <progress data-part="bar" aria-label="Progress of the message"></progress>
   </div>
   <p data-part="warning" class="notice warning" hidden></p>
   <p data-part="error" class="notice error" role="alert" hidden></p>
@@ -36,7 +36,7 @@ export function mount(root, python, connect) {
   let history = null;
 
   const memory = createMemory({ changed: draw, settle: leave });
-  const log = mountLog(ui.log, { resend, turnTo, edited: dismiss });
+  const log = mountLog(ui.log, { resend, turnTo, edited: dismiss, readTokens: (packed) => python.call("tokens", packed) });
   const replies = createReplies(python, memory, { changed: draw, grew: log.grow });
   const composer = mountComposer(ui.form, root, python, memory, { send: (asked, began) => send(asked, { began }), edited: dismiss });
   const settings = mountSettings(ui.settings, composer.changed, python, configure);
@@ -80,9 +80,9 @@ export function mount(root, python, connect) {
     await Promise.allSettled([replies.send({ ...asked, ...(state?.plain && { plain: true }) }, how)]); // Python shows why it failed.
   }
 
-  async function resend(beside, asked) {
+  async function resend(beside, asked, start) {
     let began = false;
-    await send(asked, { beside, began: () => (began = true) });
+    await send(asked, { beside, start, began: () => (began = true) });
     return began;
   }
 

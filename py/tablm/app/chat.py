@@ -5,16 +5,20 @@ import contextlib
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
 
 import tablm
-from tablm.app.chat_pictures import ChatPictures
-from tablm.app.conversation import THINKING, Conversation, Turn
+from tablm.app.chat_pictures import ChatPictures, is_picture
+from tablm.app.conversation import EMBEDDER_MB, THINKING, Conversation, Turn
 from tablm.app.figures import size
 from tablm.app.panel import Panel
 from tablm.app.session import Session, full_name
 from tablm.browser import JsValue
+
+if TYPE_CHECKING:
+    from tablm.app.chat_documents import ChatDocuments
+    from tablm.app.chat_tokens import TokenRecorder
 from tablm.models.recipe import recipe_of
 
 ENDINGS = {
@@ -36,6 +40,7 @@ class ChatPanel(Panel):
         self._chat_key: object = None
         self._wanted_context: dict[str, int] | None = None  # after the last one was full
         self._pictures = ChatPictures(functools.partial(self.emit, "wanted"))
+        self._late_documents: ChatDocuments | None = None
         self._progress: dict[str, Any] | None = None
         session.on_model_change.append(self._leave_model)
 
@@ -46,6 +51,7 @@ class ChatPanel(Panel):
             "sampling": asdict(model.sampling) if model else {},
             "canThink": bool(model and "enable_thinking" in (model.chat_template or "")),
             "plain": bool(model and _only_continues(model)),
+            "embedders": EMBEDDER_MB,
             "wantedContext": self._wanted_context,
             "progress": self._progress,
         }
@@ -61,19 +67,37 @@ class ChatPanel(Panel):
         super().dismiss()
         self._wanted_context = None
 
-    async def attach(self, files: list[JsValue]) -> list[dict[str, Any]]:
-        """Those that are pictures, each with its place. The others are named in the error."""
+    @property
+    def _documents(self) -> "ChatDocuments":
+        from tablm.app.chat_documents import ChatDocuments
+
+        self._late_documents = self._late_documents or ChatDocuments(self._show)
+        return self._late_documents
+
+    async def attach(self, files: list[JsValue], settings: dict[str, str]) -> list[dict[str, Any]]:
+        """The pictures and documents, each with its place. The others are named in the error."""
         opened, refusals = [], []
         for place, file in enumerate(files):
             try:
-                opened.append({"place": place, **await self._pictures.attach(file)})
+                if await is_picture(file):
+                    read = await self._pictures.attach(file)
+                else:
+                    read = await self._documents.attach(file, self.session.model, settings)
+                opened.append({"place": place, **read})
             except tablm.Error as error:
                 refusals.append(str(error))
+            finally:
+                self._show(None)
         self.error, self._wanted_context = " ".join(refusals) or None, None
         return opened
 
     def supply(self, digest: str, file: JsValue | None) -> None:
         self._pictures.supply(digest, file)
+
+    def tokens(self, packed: str) -> list[dict[str, Any]]:
+        from tablm.app.drawn_tokens import DrawnTokens
+
+        return DrawnTokens.unpack(packed).view()
 
     async def send(
         self,
@@ -82,8 +106,11 @@ class ChatPanel(Panel):
         settings: dict[str, str],
         labels: dict[str, str],
         scripted: dict[str, Any] | None,
+        start: dict[str, Any] | None,
     ) -> dict[str, Any] | None:
         """The completion. Meanwhile the event `turn` has the fields of the reply so far."""
+        from tablm.app.chat_tokens import TokenRecorder
+
         with self.job():
             self._wanted_context, model = None, self.session.require_model()
             if not isinstance(scripted, dict | None):
@@ -91,13 +118,18 @@ class ChatPanel(Panel):
             scripted = scripted or {}
             for name in scripted.keys() & {"images", "progress"}:  # the panel's own to give
                 raise tablm.UsageError(f"send has no option {name!r}.")
-            plain = asked.get("plain", False)
+            plain = asked["plain"]
             conversation = Conversation([] if plain else before, settings, labels)
             with self._advising(model, conversation, scripted, plain=plain):
-                options = {**conversation.options(), **scripted}
-                stream = await self._begin(model, conversation, asked, options)
-                await self._write(model, stream)
-            return {key: each for key, each in asdict(stream.completion).items() if key != "_parse"}
+                recorder = TokenRecorder(model, settings.get("thinking", ""), scripted, start)
+                options = {**conversation.options(), **scripted, **recorder.options}
+                asked, fields = await self._with_documents(model, conversation, asked)
+                stream = await self._begin(model, conversation, asked, recorder.thinking, options)
+                await self._write(model, stream, recorder, fields)
+            reply = (
+                replace(stream.completion, logprobs=[]) if recorder.options else stream.completion
+            )
+            return {key: each for key, each in asdict(reply).items() if key != "_parse"}
         return None
 
     @contextlib.contextmanager
@@ -129,15 +161,33 @@ class ChatPanel(Panel):
             error.args = (conversation.in_the_forms_words(str(error), scripted),)
             raise
 
+    async def _with_documents(
+        self, model: tablm.Model, conversation: Conversation, asked: Turn
+    ) -> tuple[Turn, dict[str, Any]]:
+        """Puts them into the questions. Gives the new one, and the fields that its reply gains."""
+        if not any(turn["documents"] for turn in (*conversation.turns, asked)):
+            return asked, {}
+        try:
+            turns, passages = await self._documents.put_into(model, conversation, asked)
+        finally:
+            self._show(None)
+        *conversation.turns, asked = turns
+        return asked, {"passages": passages} if passages else {}
+
     async def _begin(
-        self, model: tablm.Model, conversation: Conversation, asked: Turn, options: dict[str, Any]
+        self,
+        model: tablm.Model,
+        conversation: Conversation,
+        asked: Turn,
+        thinks: str,
+        options: dict[str, Any],
     ) -> "tablm.Reply | tablm.Stream":
         known = await self._pictures_for(model, [*conversation.turns, asked])
         images = [known[each["digest"]] for each in asked["pictures"]]
         options = options | {"images": images or None, "progress": self._show_bytes}
-        if asked.get("plain"):
+        if asked["plain"]:
             return model.stream(asked["question"], **options)
-        thinking = THINKING[conversation.settings.get("thinking", "")]
+        thinking = THINKING[thinks]
         if self._chat is None or self._chat_key != (model.chat_template, thinking):
             self._chat = model.chat(thinking=thinking)
             self._chat_key = model.chat_template, thinking
@@ -156,14 +206,23 @@ class ChatPanel(Panel):
 
     def _show_bytes(self, done: int, total: int) -> None:
         text = f"Loading the model's part for pictures: {size(done)} of {size(total)}"
-        self._progress = {"text": text, "fraction": done / total} if done < total else None
+        self._show(text if done < total else None, done / total)
+
+    def _show(self, text: str | None, fraction: float | None = None) -> None:
+        self._progress = {"text": text, "fraction": fraction} if text else None
         self.draw()
 
-    async def _write(self, model: tablm.Model, stream: "tablm.Reply | tablm.Stream") -> None:
+    async def _write(
+        self,
+        model: tablm.Model,
+        stream: "tablm.Reply | tablm.Stream",
+        recorder: "TokenRecorder",
+        fields: dict[str, Any],
+    ) -> None:
         chatting = stream if isinstance(stream, tablm.Reply) else None
-        fields: dict[str, Any] = {"model": full_name(model), "ending": INTERRUPTED}  # until it ends
+        fields |= {"model": full_name(model), "ending": INTERRUPTED}  # until it ends
         context = model.context
-        pieces: list[str] = []
+        pieces = [recorder.begin(stream)]
         timer: asyncio.TimerHandle | None = None
 
         def catch_up() -> None:
@@ -191,12 +250,15 @@ class ChatPanel(Panel):
             if reply.text or reply.thinking or reply.finish_reason not in ("cancelled", None):
                 fields |= {"thinking": reply.thinking, "answer": reply.text, "finished": True}
                 fields["ending"] = ENDINGS.get(reply.finish_reason)
-                self.emit("turn", fields | {"figures": _figures(reply.stats, context)})
+                fields["figures"] = _figures(reply.stats, context)
+                self.emit("turn", fields | recorder.fields(stream))
 
     def _leave_model(self) -> None:
         self.stop()
         self.dismiss()
         self._chat = None
+        if self._late_documents:
+            self._late_documents.search.release()
 
 
 def _only_continues(model: tablm.Model) -> bool:

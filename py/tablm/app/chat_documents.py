@@ -6,9 +6,9 @@ from typing import Any
 
 import tablm
 from tablm.app import document_prompt as prompt
-from tablm.app.conversation import Conversation, Turn
+from tablm.app.conversation import EMBEDDER_MB, Conversation, Turn
 from tablm.app.document_prompt import Attached, Count, Passage
-from tablm.app.document_search import EMBEDDER_MB, PASSAGE_TOKENS, DocumentSearch, Show
+from tablm.app.document_search import PASSAGE_TOKENS, DocumentSearch, Show
 from tablm.browser import JsValue
 from tablm.formats.documents import read_document
 from tablm.storage.sources import BlobSource
@@ -42,7 +42,8 @@ class ChatDocuments:
                     "MB) from Hugging Face, unless this browser has it."
                 )
         digest = hashlib.sha256(text.encode()).hexdigest()
-        return {"digest": digest, "name": name, "pages": pages, "text": text, "note": " ".join(notes)}
+        sizes = {"pages": pages, "characters": len(text)}
+        return {"digest": digest, "name": name, **sizes, "text": text, "note": " ".join(notes)}
 
     async def put_into(
         self, model: tablm.Model, conversation: Conversation, asked: Turn
@@ -53,9 +54,9 @@ class ChatDocuments:
         only for the question that found them, or a few questions would fill the context.
         """
         turns, count = [*conversation.turns, asked], _counter(model)
-        attached = [[await _opened(each) for each in turn.get("documents", ())] for turn in turns]
+        attached = [[await _opened(each) for each in turn["documents"]] for turn in turns]
         documents = list(dict.fromkeys(itertools.chain(*attached)))
-        said = [text for turn in turns for text in (turn["question"], turn.get("answer", ""))]
+        said = [text for turn in turns for text in (turn["question"], turn["answer"])]
         system = conversation.settings.get("system", "")
         room = prompt.room_for_documents(model.context, [system, *said], count)
         whole, room = prompt.choose_whole(documents, room, count)
@@ -73,7 +74,7 @@ class ChatDocuments:
             passages = prompt.choose_passages(searched, ranked, room, count)
         quoted = []
         for own in attached:
-            quoted.append("".join(each.quoted() for each in whole if each in own))
+            quoted.append("".join(each.quoted() for each in dict.fromkeys(own) if each in whole))
             whole = [each for each in whole if each not in own]
         quoted[-1] += "".join(map(prompt.quoted_passage, passages))
         pairs = zip(turns, quoted, strict=True)
@@ -96,7 +97,9 @@ def _openings(documents: list[Attached], count: Count) -> list[tuple[int, Span]]
         (number, at, span)
         for at, each in enumerate(documents)
         for number, span in zip(
-            range(prompt.MOST_PASSAGES), split_passages(each.text, count, PASSAGE_TOKENS), strict=False
+            range(prompt.MOST_PASSAGES),
+            split_passages(each.text, count, PASSAGE_TOKENS),
+            strict=False,
         )
     ]
     return [(at, span) for _, at, span in sorted(starts)]

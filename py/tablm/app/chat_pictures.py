@@ -2,12 +2,22 @@
 
 import asyncio
 import base64
+import re
 from collections.abc import Callable
 from typing import Any
 
 import tablm
 from tablm.app.conversation import Attachment
 from tablm.browser import JsValue
+from tablm.storage.sources import BlobSource
+
+
+async def is_picture(file: JsValue) -> bool:
+    """Some systems give HEIC no type, and a file with no ending has none."""
+    if re.match(r"image/(?!svg)", file.type) or file.name.lower().endswith((".heic", ".heif")):
+        return True
+    start = await BlobSource(file, file.name).read(0, min(12, file.size))
+    return bool(re.match(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftypavif", start, re.S))
 
 
 class ChatPictures:

@@ -3,11 +3,17 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 from tablm.app.figures import read_number
 
 THINKING = {"": None, "on": True, "off": False}
+# The models that search documents, with the size of their download. The first is the default.
+EMBEDDER_MB = {
+    "all-minilm-l6-v2": 91,
+    "granite-embedding-small": 99,
+    "multilingual-minilm-l12-v2": 480,
+}
 
 Attachment = dict[str, str]  # a picture's "digest", in hexadecimal, and its "name"
 
@@ -15,14 +21,17 @@ Attachment = dict[str, str]  # a picture's "digest", in hexadecimal, and its "na
 class Turn(TypedDict):
     question: str
     pictures: list[Attachment]
-    answer: NotRequired[str]
-    plain: NotRequired[bool]  # whether the question is a text to continue, with no template
+    documents: list[dict[str, Any]]  # each with its "name", its "pages", and a "file" of its text
+    answer: str
+    plain: bool  # whether the question is a text to continue, with no template
 
 
 @dataclass
 class Conversation:
     turns: list[Turn]  # those before the new one
-    settings: dict[str, str]  # as typed: "system", "thinking", and options of `Chat.stream`
+    settings: dict[
+        str, str
+    ]  # as typed: "system", "thinking", "embedder", and options of `Chat.stream`
     labels: dict[str, str]  # of those options' fields
 
     def options(self) -> dict[str, float]:

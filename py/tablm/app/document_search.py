@@ -12,11 +12,6 @@ from tablm.browser import next_turn
 from tablm.generation.points import Array
 from tablm.text.passages import Span, split_passages
 
-EMBEDDER_MB = {
-    "all-minilm-l6-v2": 91,
-    "granite-embedding-small": 99,
-    "multilingual-minilm-l12-v2": 480,
-}
 PASSAGE_TOKENS = 160
 FRAME_TOKENS = 16  # left free for the embedder's prompt and its own first and last tokens
 EARLIER_WEIGHT = 0.3  # of the question before, which says what a bare "Why?" is about

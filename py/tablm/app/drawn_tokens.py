@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import tablm
+from tablm.app.conversation import THINKING
 from tablm.app.session import full_name
 from tablm.engine.report import Logprob
 
@@ -108,7 +109,9 @@ class DrawnTokens:
             spelled = {int(t): each.encode("latin-1") for t, each in record["spellings"].items()}
             if not all(place and all(t in spelled for t, _ in place) for place in places):
                 raise ValueError("a token has no spelling")
-            return cls(places, spelled, [*record["ends"]], str(record["thinking"]))
+            if not places or record["thinking"] not in THINKING:
+                raise ValueError("they are none, or their setting is unknown")
+            return cls(places, spelled, [*record["ends"]], record["thinking"])
         except (ValueError, KeyError, TypeError, AttributeError, zlib.error) as error:
             raise tablm.FormatError(f"This reply's stored tokens are damaged: {error!r}.") from None
 
@@ -125,4 +128,4 @@ def _label(begun: bytes, spelling: bytes) -> str:
         each.decode(errors="backslashreplace") for each in (spelling, begun + spelling)
     )
     completes = begun and not joined.startswith("\\x")
-    return f"{label} ({joined[0]})" if completes else label
+    return f"{label}({joined[0]})" if completes else label

@@ -1,4 +1,4 @@
-// The pictures of conversations, by digest. docs/stored-formats.md says when one is removed.
+// The pictures and documents of conversations, by digest, all in the store `pictures`. docs/stored-formats.md says when one is removed.
 import { settled, transact } from "./database.js";
 import { keep, latest, recall } from "./memory.js";
 
@@ -8,11 +8,11 @@ const page = String(Math.random()); // Not the tab, as a duplicate of that start
 const known = new Map(); // They outlast a full disk, and a deletion that is undone.
 let succession = null;
 
-/** It is written with the first turn or claim that has it. A record has a `file`, and a `thumbnail` as a data: URL. */
-export const addPicture = (digest, record) => known.set(digest, record);
+/** It is written with the first turn or claim that has it. A record has a `file`, and a picture's has a `thumbnail` as a data: URL. */
+export const addAttachment = (digest, record) => known.set(digest, record);
 
 /** Its record, or null if the browser has lost it. */
-export async function readPicture(digest) {
+export async function readAttachment(digest) {
   if (!known.has(digest)) {
     const record = await transact("readonly", ({ pictures }) => settled(pictures.get(digest))).catch(() => null);
     if (record) known.set(digest, record);
@@ -21,21 +21,21 @@ export async function readPicture(digest) {
 }
 
 /** As part of a transaction. */
-export async function writePictures({ pictures }, digests) {
+export async function writeAttachments({ pictures }, digests) {
   for (const digest of digests.filter((each) => known.has(each))) {
     if (!(await settled(pictures.getKey(digest)))) pictures.put(known.get(digest), digest);
   }
 }
 
-/** Claims the pictures of this page's unsent message. Gives whether the browser took them. */
+/** Claims the attachments of this page's unsent message. Gives whether the browser took them. */
 export async function holdOnly(digests) {
   try {
     const gone = await (succession ??= succeed(recall("page")));
     await transact("readwrite", async (stores) => {
-      await writePictures(stores, digests);
+      await writeAttachments(stores, digests);
       for (const name of [page, ...gone]) stores.claims.delete(name);
       if (digests.length > 0) stores.claims.put({ digests, until: Date.now() + CLAIM_MS }, page);
-      await collectPictures(stores);
+      await collectAttachments(stores);
     });
     return true;
   } catch {
@@ -51,7 +51,7 @@ async function succeed(before) {
 }
 
 /** As part of a transaction, removes those that nothing needs. */
-export async function collectPictures({ pictures, claims, turns }) {
+export async function collectAttachments({ pictures, claims, turns }) {
   const [pages, all, stored] = await Promise.all([claims.getAllKeys(), claims.getAll(), pictures.getAllKeys()].map(settled));
   all.forEach(({ until }, index) => until < Date.now() && claims.delete(pages[index]));
   // Found by their looks, so that a conversation in a version that cannot be read keeps its pictures too.
