@@ -191,6 +191,33 @@ def test_what_cannot_be_read_is_named_with_its_cause(app):
     assert "pypdf" not in app.repl.text_content()
 
 
+def test_stored_documents_and_tokens_open(app):
+    stored = json.loads((STORED / "conversation-v3-documents.json").read_bytes())
+    assert import_file(app, stored) == "Imported 1 conversation."
+    assert json.loads(exported(app, "Opening hours")) == stored
+    open_conversation(app, "Opening hours")
+    sent(app).get_by_text("guide.pdf").click()
+    expect(sent(app)).to_contain_text("Ravens eat berries.")
+    assert passages(app) == {"guide.pdf, page 2": "The café opens at six."}
+    button(app.chat, "Tokens").click()
+    tokens = app.chat.get_by_role("group", name="Tokens").get_by_role("button")
+    expect(tokens).to_have_text(["Six", "<b>", ""])
+    titles = [each.get_attribute("title") for each in tokens.all()]
+    assert titles == ["Six 50.0%", "<b> 10.0%", "end of reply 100.0%"]
+    opacity = "token => getComputedStyle(token).backgroundColor.match(/([\\d.]+)\\)/)[1]"
+    assert [float(each.evaluate(opacity)) for each in tokens.all()] == pytest.approx(
+        [0.068, 0.225, 0], abs=0.005
+    )
+
+    forget_all(app)
+    stored["conversations"][0]["turns"][0]["tokens"] = "AAAA"
+    import_file(app, stored)
+    open_conversation(app, "Opening hours")
+    button(app.chat, "Tokens").click()
+    expect(app.chat.get_by_role("alert")).to_contain_text("stored tokens are damaged")
+    expect(app.answers).to_be_visible()
+
+
 def test_drops_and_pastes_go_where_they_belong(app, models, tmp_path):
     (notes := tmp_path / "notes.txt").write_text("Ravens")
     (picture := tmp_path / "dog.png").write_bytes(encoded(noise(9, 9)))

@@ -8,8 +8,8 @@ const LONG_PASTE = 8000; // characters, from which a pasted text becomes a docum
 
 // Some systems give HEIC no type. While a file is dragged, its name is hidden.
 const isPicture = (file) => file.type.startsWith("image/") || /\.hei[cf]$/i.test(file.name);
-// Ollama's models have no ending.
-const isModel = ({ name = "", size }) => /\.(gguf|safetensors)$/i.test(name) || (!name.includes(".") && size > 1e7);
+// An adapter may be a zip, and Ollama's models have no ending.
+const isModel = ({ name = "", size }) => /\.(gguf|safetensors|zip)$/i.test(name) || (!name.includes(".") && size > 1e7);
 // A picked file is only a way to the disk, where it may change or go.
 const copyOf = async (file) => new File([await file.arrayBuffer()], file.name, { type: file.type });
 
