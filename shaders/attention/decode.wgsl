@@ -8,10 +8,10 @@ enable subgroups;
 {% from "attention/scoring.wgsl" import capped, sink_weight %}
 {% include "attention/span.wgsl" %}
 
-{{ numbering(subgroup) }}
-{{ reduction("team_sum", "sum", threads, lanes, subgroup) }}
-{{ reduction("team_total", "sum", threads, lanes, subgroup, "f32") }}
-{{ reduction("team_peak", "max", threads, lanes, subgroup, "f32") }}
+{{ numbering(subgroup, may_be_wider) }}
+{{ reduction("team_sum", "sum", threads, lanes, subgroup, may_be_wider=may_be_wider) }}
+{{ reduction("team_total", "sum", threads, lanes, subgroup, "f32", may_be_wider=may_be_wider) }}
+{{ reduction("team_peak", "max", threads, lanes, subgroup, "f32", may_be_wider=may_be_wider) }}
 
 const HIDDEN = -1e30f;
 {% if teams > 1 %}

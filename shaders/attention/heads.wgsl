@@ -5,8 +5,8 @@
 {% from "attention/table.wgsl" import is_live, place, slot_of %}
 {% import "rope/turn.wgsl" as turn %}
 {{ turn }}
-{{ numbering(subgroup) }}
-{{ reduction("head_sum", "sum", threads, threads, subgroup, "f32") }}
+{{ numbering(subgroup, may_be_wider) }}
+{{ reduction("head_sum", "sum", threads, threads, subgroup, "f32", may_be_wider=may_be_wider) }}
 {% for part in parts if part.turns is defined %}
 {{ turn.turning("turned_" ~ part.y.name, part.turns, part.interleaved, part.gain) }}
 {% endfor %}

@@ -8,7 +8,7 @@
 {% from "experts/chosen.wgsl" import chosen_functions %}
 {% set team = lanes * 4 // share %}
 {% set threads = team * teams %}
-{{ numbering(subgroup) }}
+{{ numbering(subgroup, may_be_wider) }}
 {% if prologue %}
 {% include "norm/prologue.wgsl" %}
 {% endif %}

@@ -2,19 +2,19 @@
 // its two rows of x in its own registers. The lanes of a subgroup decode 32 rows of w between them,
 // and pass them round by shuffles. Two subgroups of 32 make a tile of 64 × 64.
 enable subgroups;
+{% from "common/team.wgsl" import numbering %}
 {% from "matmul/runs.wgsl" import sixteen %}
 {% include "matmul/common.wgsl" %}
 
+{{ numbering(lanes, may_be_wider) }}
 {{ sixteen(x) }}
 {{ sixteen(w) }}
 const LANES = {{ lanes }}u;
 
 @compute @workgroup_size(2 * LANES)
-fn main(
-  @builtin(workgroup_id) group: vec3u,
-  @builtin(subgroup_id) subgroup: u32,
-  @builtin(subgroup_invocation_id) lane: u32,
-) {
+fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
+  let subgroup = {{ "thread_of(ids) / LANES" if may_be_wider else "ids.subgroup" }};
+  let lane = ids.lane{{ " % LANES" if may_be_wider }};
   let row = (group.y * LANES + lane) * 2u;
   let first_column = (2u * group.x + subgroup) * 32u;
   {% for quad in range(8) %}
@@ -31,7 +31,7 @@ fn main(
     {% endif %}
     {% for i in range(4) %}
     {
-      let weights = subgroupShuffle(mine{{ column // lanes }}[{{ i }}], {{ column % lanes }}u);
+      let weights = subgroupShuffle(mine{{ column // lanes }}[{{ i }}], {{ "ids.lane - lane + " if may_be_wider }}{{ column % lanes }}u);
       upper{{ column // 4 }}[{{ column % 4 }}] += dot(upper_x[{{ i }}], weights);
       lower{{ column // 4 }}[{{ column % 4 }}] += dot(lower_x[{{ i }}], weights);
     }

@@ -1,7 +1,7 @@
 // A prologue by itself, where repeating it in a mat-vec would cost more. One workgroup a row.
 {{ "enable subgroups;" if subgroup }}
 {% from "common/team.wgsl" import numbering %}
-{{ numbering(subgroup) }}
+{{ numbering(subgroup, may_be_wider) }}
 {% include "norm/prologue.wgsl" %}
 
 

@@ -1,6 +1,7 @@
 {# Defines prepare(row, stores, thread): one workgroup takes a row through some norms, and then may
    round it to bytes. `held` is where a norm leaves its result for this workgroup. If it is folded
    into a mat-vec, each workgroup of the row repeats it, and one `stores` what later kernels read. #}
+{% from "common/team.wgsl" import across %}
 {% from "matmul/rounding.wgsl" import rounding %}
 {% set norms = prologue | selectattr("eps", "defined") | list %}
 {% set rounder = prologue[-1] if prologue[-1].blocks is defined %}
@@ -9,7 +10,11 @@
 {% if norms %}
 {% set adders = subgroup or 16 %}
 var<workgroup> squares: array<array<f32, {{ whole.quads }}>, {{ norms | length }}>;
-{{ "var<workgroup> square_sums: array<f32, %d>;" % adders if not subgroup }}
+{% if subgroup %}
+{{ across("add_up", "sum", subgroup, may_be_wider, "f32") }}
+{% else %}
+var<workgroup> square_sums: array<f32, {{ adders }}>;
+{% endif %}
 
 fn some_squares(norm: u32, first: u32) -> f32 {
   var sum = 0.0;
@@ -24,7 +29,7 @@ fn some_squares(norm: u32, first: u32) -> f32 {
 fn sum_of_squares(norm: u32, thread: u32) -> f32 {
   workgroupBarrier();
   {% if subgroup %}
-  return subgroupAdd(some_squares(norm, thread % {{ adders }}u));
+  return add_up(some_squares(norm, thread % {{ adders }}u));
   {% else %}
   for (var i = thread; i < {{ adders }}u; i += {{ threads }}u) { square_sums[i] = some_squares(norm, i); }
   workgroupBarrier();

@@ -119,7 +119,7 @@ async def test_a_short_batch_converts_all_of_the_weights(variant):
 
 
 @pytest.mark.parametrize(
-    ("size", "reason"), [(None, "one fixed size"), (64, "32 or fewer, not 64")]
+    ("size", "reason"), [(None, "needs subgroups"), (64, "32 or fewer, not 64")]
 )
 async def test_the_register_tile_is_refused_where_it_would_be_wrong(size, reason, monkeypatch):
     await pretend(monkeypatch, subgroup_size=size)

@@ -34,7 +34,7 @@ def fold_prologues(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
 def chain_prologues(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
     """Into each other, where no mat-vec took them."""
     chained: list[Dispatch] = []
-    whole_subgroup = max(32, graph.device.subgroup_size or 0)
+    whole_subgroup = max(32, graph.device.lanes)
     while steps:
         host, taken = steps[-1], 1
         for stages in _leading_to(next(host.outputs()), steps):

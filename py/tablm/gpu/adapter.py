@@ -63,7 +63,7 @@ class Device:
         )
         language = browser.scope().navigator.gpu.wgslLanguageFeatures
         self.language = frozenset(filter(language.has, LANGUAGE_FEATURES))
-        self.subgroup_size = _subgroup_size(info) if "subgroups" in self.features else None
+        self.subgroup_size, self.narrowest_subgroup = _subgroup_sizes(info, self.features)
         self.matrix_units = _matrix_units(info, self.features)
         self.vendor: str = info.vendor
         self.is_software = bool(getattr(info, "isFallbackAdapter", False))
@@ -76,15 +76,21 @@ class Device:
     def __repr__(self) -> str:
         return f"<Device {self.description}>"
 
+    @property
+    def lanes(self) -> int:
+        """The threads that every kernel's subgroups have at least, or 0 if none can be used."""
+        size = self.subgroup_size or self.narrowest_subgroup
+        return size if size and "subgroup_id" in self.language else 0
+
     def subgroup_for(self, threads: int) -> int:
-        """The size of the subgroups that a workgroup of `threads` is known to fill, or else 0."""
-        size = self.subgroup_size if "subgroup_id" in self.language else None
+        """`lanes`, if a workgroup of `threads` is a multiple of them, or else 0."""
+        size = self.lanes
         return size if size and threads % size == 0 else 0
 
     def drop_subgroups(self) -> None:
         """Plan without them from now on, as some drivers get them wrong."""
         self.features -= {"subgroups", "subgroup-matrix"}
-        self.subgroup_size, self.matrix_units = None, []
+        self.subgroup_size, self.narrowest_subgroup, self.matrix_units = None, None, []
 
     def _on_lost(self, info: JsValue) -> None:
         self.lost = info.message or info.reason
@@ -137,9 +143,12 @@ class Device:
             ) from None
 
 
-def _subgroup_size(info: JsValue) -> int | None:
-    """None where the driver chooses a size for each kernel."""
-    return int(info.subgroupMinSize) if info.subgroupMinSize == info.subgroupMaxSize else None
+def _subgroup_sizes(info: JsValue, features: frozenset[str]) -> tuple[int | None, int | None]:
+    """The one fixed size; or else the least, where the driver may choose for each kernel."""
+    if "subgroups" not in features:
+        return None, None
+    least = int(info.subgroupMinSize)
+    return (least, None) if least == info.subgroupMaxSize else (None, least)
 
 
 def _matrix_units(info: JsValue, features: frozenset[str]) -> list[MatrixUnit]:

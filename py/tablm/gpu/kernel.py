@@ -147,9 +147,11 @@ def bound_range(view: View) -> tuple[int, int]:
 
 
 @functools.lru_cache(maxsize=1024)
-def source(kernel: Kernel) -> str:
+def source(kernel: Kernel, may_be_wider: bool = False) -> str:
+    """`may_be_wider` says that subgroups can have more threads than the kernel plans with."""
     parts, prologue = ([dict(each) for each in group] for group in (kernel.parts, kernel.prologue))
-    body = templates.render(kernel.name, dict(kernel.constants, parts=parts, prologue=prologue))
+    variables = dict(kernel.constants, parts=parts, prologue=prologue, may_be_wider=may_be_wider)
+    body = templates.render(kernel.name, variables)
     accessors = {
         "bindings": kernel.bindings,
         "epilogues": dict(kernel.epilogues),

@@ -59,7 +59,8 @@ class Program:
 
         async def compile_one(each: kernel.Kernel) -> Pipeline:
             writable = tuple(binding.writable for binding in each.buffers)
-            return await arena.device.compile(each.name, kernel.source(each), writable)
+            source = kernel.source(each, may_be_wider=not arena.device.subgroup_size)
+            return await arena.device.compile(each.name, source, writable)
 
         specialized = [kernel.specialize(step) for step in dispatches]
         kernels = list(dict.fromkeys(each for each, _ in specialized))

@@ -21,16 +21,21 @@ STATEMENT = re.compile(r"\{# variant: (.*?) #\}", re.DOTALL)
 Variant = Callable[[gpu.Device], list[Tiling]]  # its tilings for a device, the largest first
 
 
-def _fixed_lanes(device: gpu.Device) -> int:
-    if "subgroups" not in device.features or "subgroup_id" not in device.language:
+def _lanes(device: gpu.Device) -> int:
+    if "subgroups" not in device.features or not device.lanes:
         raise UnsupportedError("it needs subgroups")
-    if not device.subgroup_size:
+    return device.lanes
+
+
+def _fixed_lanes(device: gpu.Device) -> int:
+    """A matrix product takes a whole subgroup, so a wider one cannot stand in for several."""
+    if _lanes(device) != device.subgroup_size:
         raise UnsupportedError("it needs subgroups of one fixed size")
-    return device.subgroup_size
+    return device.lanes
 
 
 def _register(device: gpu.Device) -> list[Tiling]:
-    if (lanes := _fixed_lanes(device)) > 32:
+    if (lanes := _lanes(device)) > 32:
         raise UnsupportedError(f"it needs subgroups of 32 or fewer, not {lanes}")
     return [Register(2 * lanes, 64, 16, lanes)]
 
