@@ -31,6 +31,7 @@ class PaperDevice(Device):
         self.narrowest_subgroup = None
         self.vendor, self.description, self.is_software = "nvidia", "paper", False
         vars(self).update(changes)
+        self.pace = SimpleNamespace(share=lambda *_: 1, overlong=False)
         self.sources = {}
 
     async def compile(self, name, source, writable, least_bytes=16):
@@ -59,7 +60,7 @@ class Replayer:
 
 
 def install(monkeypatch):
-    replayers = SimpleNamespace(new=lambda _: Replayer())
+    replayers = SimpleNamespace(new=lambda *_: Replayer())
     monkeypatch.setattr(arenas, "_replayer_class", lambda: replayers)
     monkeypatch.setattr(browser, "to_js", lambda value: value)
 

@@ -20,6 +20,7 @@ from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.ops import Tensor, table
 
 MOST_ROWS = 512  # of a pass
+FEWEST_ROWS = 16  # that a slow GPU is given: fewer fill a tile no quicker
 MOST_UNCACHED_ROWS = 1 << 15  # of one without a cache, in which a text must lie whole
 KV_TYPES = {"F32": "F32", "F16": "F16", "Q8_0": "KV8"}  # as users name them, and as kernels do
 
@@ -50,6 +51,12 @@ class Recording:
     @property
     def rows(self) -> int:
         return self.table.width
+
+    def rows_in_time(self, keys: int) -> int:
+        """How many rows a pass should have on this GPU, if they see up to so many keys."""
+        if (share := self.program.share_in_time(keys)) >= 1:
+            return self.rows
+        return min(self.rows, max(1, int(share * self.rows) // FEWEST_ROWS) * FEWEST_ROWS)
 
     async def read(self, rows: int, skip: int = 0) -> dict[str, NDArray[Any]]:
         """The first rows of each output. Ask before another program of the engine runs."""
@@ -214,6 +221,7 @@ class Engine:
         if recording.cached:
             self.cache.advance(spans)
         live = sum(span.end - span.start for span in spans)
+        recording.program.keys = max(span.end for span in spans)
         recording.program.run(live / recording.rows, per_submit, options)
 
     def _check(

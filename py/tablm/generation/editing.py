@@ -15,7 +15,7 @@ from tablm.arguments import float32s
 from tablm.engine import Engine, Recording
 from tablm.engine.cache import UNKNOWN, Seat
 from tablm.errors import UsageError
-from tablm.generation.feeding import pass_end
+from tablm.generation.feeding import paced_rows, pass_end
 from tablm.generation.inspection import pass_rows
 from tablm.generation.points import Array, Edit, Look, Points, for_user, keys_for
 from tablm.generation.unread import ValuesNeeded, noted
@@ -112,7 +112,7 @@ class _Sweep:
         parts: dict[str, list[Array]] = {name: [] for name in keep}
         end = self._start
         while (start := end) < count:
-            end = pass_end(self.tokens, start + rows)
+            end = pass_end(self.tokens, start + paced_rows(program, self.tokens, start))
             ran = await self._one_pass(program, tensors, keys, start, end)
             if end > first:
                 found = await ran.read(end - start, skip=max(0, first - start))

@@ -139,7 +139,7 @@ def _length(texts: list[Text]) -> int:
 
 
 async def _queue(engine: Engine, texts: list[Text], pooling: str) -> list[Awaitable[NDArray[Any]]]:
-    """One pass, or several if the GPU has no room for it. Each size has its own kernels."""
+    """One pass, or several if the GPU lacks the room or the speed. Each size has its kernels."""
     fitting = 1 << (_length(texts) - 1).bit_length()
     rows = FEW_ROWS if fitting <= FEW_ROWS else max(fitting, usual_rows(engine))
     try:
@@ -148,8 +148,11 @@ async def _queue(engine: Engine, texts: list[Text], pooling: str) -> list[Awaita
         if len(parts := list(packed(texts, FEW_ROWS))) == 1:
             raise
         return [read for part in parts for read in await _queue(engine, part, pooling)]
-    await _run(engine, recording, texts, pooling)
-    return [engine.arena.read(recording.outputs["pooled"].row_range(0, len(texts)))]
+    reads, longest = [], max(len(text.tokens) for text in texts)
+    for part in packed(texts, recording.rows_in_time(longest)):
+        await _run(engine, recording, part, pooling)
+        reads.append(engine.arena.read(recording.outputs["pooled"].row_range(0, len(part))))
+    return reads
 
 
 async def _run(engine: Engine, recording: Recording, texts: list[Text], pooling: str) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tablm.engine import Recording
 from tablm.engine.cache import Cache, PictureToken, Seat, shared_start
 from tablm.nn import Span
 
@@ -32,6 +33,25 @@ def pass_end(tokens: Sequence[int], most: int) -> int:
         return len(tokens)
     token = tokens[most]
     return most - token.index if isinstance(token, PictureToken) and token.sight.both_ways else most
+
+
+def paced_rows(program: Recording, tokens: Sequence[int], start: int, keys: int = 0) -> int:
+    """Of a pass from `start`: fewer on a slow GPU, but never too few for a picture there."""
+    rows = program.rows_in_time(keys or min(len(tokens), start + program.rows))
+    while rows < program.rows and pass_end(tokens, start + rows) <= start:
+        rows += 1
+    return rows
+
+
+def paced_pass(
+    cache: Cache, feeds: Sequence[Feed], program: Recording
+) -> tuple[list[Span], list[int]]:
+    """`next_pass`, with the rows that the GPU gets through in time."""
+    if not feeds:
+        return [], []
+    keys = max(min(len(feed.tokens), len(feed.seat.tokens) + program.rows) for feed in feeds)
+    rows = paced_rows(program, feeds[0].tokens, len(feeds[0].seat.tokens), keys)
+    return next_pass(cache, feeds, rows)
 
 
 def next_pass(cache: Cache, feeds: Sequence[Feed], rows: int) -> tuple[list[Span], list[int]]:

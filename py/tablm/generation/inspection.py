@@ -11,7 +11,7 @@ from tablm import gpu, nn, ops
 from tablm.engine import Engine, Function
 from tablm.engine.cache import PictureToken
 from tablm.generation import stepping
-from tablm.generation.feeding import Feed, pass_end
+from tablm.generation.feeding import Feed, paced_rows, pass_end
 from tablm.gpu.trace import ROWS_PER_LAYER
 from tablm.gpu.view import round_up
 from tablm.nn.network import checked_logits
@@ -67,7 +67,7 @@ async def inspect(
     await stepping.prefill(engine, [Feed(seat, tokens[:first])])
     count = len(tokens) - first
     results = {k: np.empty((count, view.width), np.float32) for k, view in program.outputs.items()}
-    while part := tokens[start : pass_end(tokens, start + program.rows)]:
+    while part := tokens[start : pass_end(tokens, start + paced_rows(program, tokens, start))]:
         ran = await engine.run(program, [nn.Span(seat.index, start, start + len(part))], part)
         for name, values in (await ran.read(len(part))).items():
             results[name][start - first :][: len(part)] = values.reshape(len(part), -1)

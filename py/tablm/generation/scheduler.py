@@ -17,7 +17,7 @@ from tablm.generation import stepping
 from tablm.generation.acceptance import Drafting
 from tablm.generation.decoding import Decoding
 from tablm.generation.draft_lengths import DraftLengths, Kind
-from tablm.generation.feeding import Feed, next_pass
+from tablm.generation.feeding import Feed, paced_pass
 from tablm.nn import Span
 from tablm.nn.recurrent import STEPS_BACK
 from tablm.ops.matvec import MATVEC_ROWS
@@ -175,9 +175,13 @@ class Scheduler:
             each.feed = Feed(each.seat, tokens, each.settled, len(each.seat.tokens))
         if len(busy) > before:
             try:
-                await stepping.decode_program(self.engine, min(len(busy), most))
+                step = await stepping.decode_program(self.engine, min(len(busy), most))
             except OutOfMemoryError as refusal:
                 self._thin_out(len(busy) // 2, refusal)
+                return
+            keys = max((len(each.tokens) for each in self._active), default=1)
+            if (rows := step.rows_in_time(keys)) < min(len(busy), step.rows):
+                self._thin_out(rows)
 
     def _busy(self) -> set[Seat]:
         return {each.seat for each in self._active if each.seat and each.seat.owner is each}
@@ -187,7 +191,7 @@ class Scheduler:
         engine = self.engine
         program = await engine.program(stepping.fill_cache, engine.most_rows)
         feeds = [each.feed for each in self._active if each.feed and not each.feed.is_done]
-        spans, tokens = next_pass(engine.cache, feeds, program.rows)
+        spans, tokens = paced_pass(engine.cache, feeds, program)
         if spans and await self._encode(spans, tokens) and await self._make_room(spans):
             await engine.run(program, spans, tokens)
             # One pass runs and one waits: the GPU stays busy, and a cancel comes through soon.
@@ -228,7 +232,7 @@ class Scheduler:
             return False
         return True
 
-    def _thin_out(self, count: int, refusal: OutOfMemoryError) -> None:
+    def _thin_out(self, count: int, refusal: OutOfMemoryError | None = None) -> None:
         """The newest requests beyond that count give up their seats until others have ended."""
         self._crowd = max(1, count)
         for each in [each for each in self._active if each.seat][max(0, count) :]:

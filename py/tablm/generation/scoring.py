@@ -16,7 +16,7 @@ from tablm.engine.cache import Seat, shared_start
 from tablm.engine.report import Logprob, Report, logprobs_in
 from tablm.errors import GPUError, OutOfMemoryError
 from tablm.generation import stepping
-from tablm.generation.feeding import Feed, next_pass
+from tablm.generation.feeding import Feed, paced_pass
 from tablm.generation.scheduler import NOT_FINITE, Scheduler
 from tablm.ops import Tensor
 from tablm.ops.sample import RANKED
@@ -136,7 +136,7 @@ async def _score_wave(
     passes: deque[tuple[list[nn.Span], Awaitable[NDArray[Any]]]] = deque()
     while (feeds := [feed for feed in feeds if not feed.is_done]) or passes:
         if feeds:
-            spans, tokens = next_pass(cache, feeds, program.rows)
+            spans, tokens = paced_pass(cache, feeds, program)
             report.ask_about(
                 [t for s in spans for t in wholes[s.sequence][s.start + 1 : s.end + 1]]
             )

@@ -11,7 +11,7 @@ from tablm import gpu, nn
 from tablm.engine import Engine, Recording
 from tablm.engine.sampling import Sampler
 from tablm.generation.decoding import Logits
-from tablm.generation.feeding import Feed, next_pass
+from tablm.generation.feeding import Feed, paced_pass
 from tablm.models.recipe import recipe_of, wrong_use
 from tablm.nn.network import checked_logits
 from tablm.nn.recurrent import ROUTE_WORDS
@@ -127,7 +127,7 @@ async def prefill(engine: Engine, feeds: Sequence[Feed]) -> None:
     previous: Awaitable[None] | None = None
     while feeds := [feed for feed in feeds if not feed.is_done]:
         program = await engine.program(fill_cache, engine.most_rows)
-        spans, tokens = next_pass(engine.cache, feeds, program.rows)
+        spans, tokens = paced_pass(engine.cache, feeds, program)
         if spans:
             await engine.run(program, spans, tokens)
         # One pass runs and one waits: the GPU stays busy, and a cancel comes through soon.

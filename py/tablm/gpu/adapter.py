@@ -1,9 +1,11 @@
 """Finding the GPU, and compiling kernels for it."""
 
 import asyncio
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from tablm import browser
@@ -28,6 +30,7 @@ RAISED_LIMITS = (
 LARGEST_BINDING = 1 << 30  # keeps every index and size well inside 32 bits
 COMPUTE_STAGE = 4
 TIMESTAMPS = "timestamp-query"  # only the profiler uses it
+CAUTION = (1, 4, 16)  # after so many losses, the GPU gets this many times less work at once
 
 
 class MatrixUnit(NamedTuple):
@@ -70,6 +73,9 @@ class Device:
         words = " ".join(filter(None, (info.vendor, info.architecture, info.description)))
         self.description = (words or "unnamed GPU") + (" (software)" if self.is_software else "")
         self.lost: str | None = None
+        # No driver resets a software GPU.
+        caution = 0 if self.is_software else CAUTION[min(_choice.losses, len(CAUTION) - 1)]
+        self.pace = pace_class().new(handle.queue, caution)
         self._pipelines: dict[str, asyncio.Future[Pipeline]] = {}
         handle.lost.then(self._on_lost)
 
@@ -94,6 +100,7 @@ class Device:
 
     def _on_lost(self, info: JsValue) -> None:
         self.lost = info.message or info.reason
+        _choice.losses += info.reason != "destroyed"
 
     async def compile(
         self, name: str, source: str, writable: tuple[bool, ...], least_bytes: int = 16
@@ -143,6 +150,11 @@ class Device:
             ) from None
 
 
+@functools.cache
+def pace_class() -> JsValue:
+    return browser.evaluate((Path(__file__).parent / "pace.js").read_text("utf-8"))
+
+
 def _subgroup_sizes(info: JsValue, features: frozenset[str]) -> tuple[int | None, int | None]:
     """The one fixed size; or else the least, where the driver may choose for each kernel."""
     if "subgroups" not in features:
@@ -167,6 +179,7 @@ class _Choice:
     without: frozenset[str] = frozenset()
     default_limits: bool = False
     request: asyncio.Future[Device] | None = None
+    losses: int = 0
 
 
 _choice = _Choice()

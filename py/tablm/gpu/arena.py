@@ -16,6 +16,10 @@ from tablm.gpu.adapter import Device
 from tablm.gpu.view import Storage, View, round_up
 
 NUMPY_TYPES = {"F32": np.float32, "F16": np.float16, "U32": np.uint32}
+OVERLONG = (
+    " One kernel may have run for too long. If that happens again, train with a smaller batch and "
+    "more accumulation, or use a shorter text, a smaller picture or a smaller model."
+)
 
 
 @functools.cache
@@ -31,7 +35,7 @@ class Arena:
 
     def __init__(self, device: Device, limit: int | None = None) -> None:
         self.device, self._limit = device, limit
-        self.replayer = _replayer_class().new(device.handle)
+        self.replayer = _replayer_class().new(device.handle, device.pace)
         self.scratch: list[Storage] = []  # shared by the programs, which run one at a time
         self.variants: dict[str, str] = {}  # for each job, the kernel that its programs use
         self.lender: Arena | None = None  # of weights that its programs read
@@ -88,7 +92,7 @@ class Arena:
         back, and the fault does not spoil the arena.
         """
         own, before = self.replayer, set(self._storages)
-        trial = self.replayer = _replayer_class().new(self.device.handle)
+        trial = self.replayer = _replayer_class().new(self.device.handle, self.device.pace)
         try:
             try:
                 yield
@@ -187,6 +191,7 @@ class Arena:
             raise GPUError(
                 f"The GPU was lost ({self.device.lost}). Try again: a model then reloads itself, "
                 "and a named run goes on from its checkpoint."
+                + (OVERLONG if self.device.pace.overlong else "")
             )
         self._raise_for(self.replayer.fault)
 

@@ -12,8 +12,9 @@ from tablm.gpu.adapter import Pipeline
 from tablm.gpu.arena import Arena
 from tablm.gpu.trace import Dispatch, Trace
 from tablm.gpu.view import Storage, View
+from tablm.gpu.work import work_of
 
-# A long submit freezes the desktop or loses the device.
+# At most, so that the GPU starts while the rest is encoded. pace.js bounds a submit's time.
 DISPATCHES_PER_SUBMIT = 96
 
 
@@ -26,7 +27,8 @@ class _Launch(NamedTuple):
         """As replay.js takes it."""
         pipeline, views, step = self
         ranges = [(arena.buffer_of(view.storage), *kernel.bound_range(view)) for view in views]
-        return pipeline.handle, pipeline.layout, ranges, step.grid, step.batched, step.option
+        launch = step.grid, step.batched, step.option, tuple(work_of(step))
+        return pipeline.handle, pipeline.layout, ranges, *launch
 
 
 class Program:
@@ -35,6 +37,7 @@ class Program:
     def __init__(self, arena: Arena, dispatches: Sequence[Dispatch], steps: JsValue) -> None:
         self.arena, self._steps = arena, steps
         self.dispatches = [step for step in dispatches if not step.option]  # those that always run
+        self.keys = 0  # the most that a row attends to in the next run, if the caller knows
         self._growths = arena.growths
         self._growing: dict[int, _Launch] = {}  # by their places, the steps whose buffers may grow
 
@@ -86,7 +89,11 @@ class Program:
 
         `options` has the bits of the optional kernels to run: see `Shader.option`.
         """
-        self.arena.replayer.replay(self._current_steps(), share, per_submit, options)
+        self.arena.replayer.replay(self._current_steps(), share, per_submit, options, self.keys)
+
+    def share_in_time(self, keys: int) -> float:
+        """The largest `share` with which no one dispatch is too long, if rows see so many keys."""
+        return float(self.arena.device.pace.share(self._steps, keys))
 
     def _current_steps(self) -> JsValue:
         self.arena.check()
@@ -98,7 +105,7 @@ class Program:
 
     async def time_dispatches(self) -> list[float]:
         """Run it once, and give the seconds of each dispatch. The device must have timestamps."""
-        data = await self.arena.replayer.time(self._current_steps(), DISPATCHES_PER_SUBMIT)
+        data = await self.arena.replayer.time(self._current_steps(), DISPATCHES_PER_SUBMIT, self.keys)
         self.arena.check()
         stamps = data.to_memoryview().cast("Q")
         # The GPU's counter may be reset between the two.

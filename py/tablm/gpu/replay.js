@@ -1,14 +1,17 @@
-// The engine's only JavaScript. A dispatch costs 11 µs from Python and 0.3 µs from here, so Python
-// lists the steps once and this replays them. It also holds the error scopes, because WebGPU
-// reports a fault late and otherwise carries on with wrong numbers.
+// A dispatch costs 11 µs from Python and 0.3 µs from here, so Python lists the steps once and this
+// replays them. It also holds the error scopes, because WebGPU reports a fault late and otherwise
+// carries on with wrong numbers.
 (class Replayer {
   fault = null; // the first one: { kind, message }
+  isTrial = false; // its work is the tuner's
   #device;
+  #pace;
   #checks = new Set();
   #idleReaders = [];
 
-  constructor(device) {
+  constructor(device, pace) {
     this.#device = device;
+    this.#pace = pace;
   }
 
   /** Runs `work`, and keeps the first error that the GPU reports for it. */
@@ -48,6 +51,7 @@
   }
 
   write(buffer, offset, bytes) {
+    if (!this.isTrial) this.#pace.uses++;
     this.#watch("work", () => this.#device.queue.writeBuffer(buffer, offset, bytes));
   }
 
@@ -70,16 +74,16 @@
     });
   }
 
-  /** Makes steps of [pipeline, layout, [[buffer, offset, size], ...], grid, batched, option]. */
+  /** Makes steps of [pipeline, layout, [[buffer, offset, size], ...], grid, batched, option, work]. */
   bind(rows) {
     return this.#watch("work", () =>
-      rows.map(([pipeline, layout, ranges, grid, batched, option = 0]) => {
+      rows.map(([pipeline, layout, ranges, grid, batched, option = 0, work = [0, 0, 0, 0]]) => {
         const entries = ranges.map(([buffer, offset, size], binding) => ({
           binding,
           resource: { buffer, offset, size },
         }));
         const group = this.#device.createBindGroup({ layout, entries });
-        return { pipeline, group, grid, batched, option };
+        return { pipeline, group, grid, batched, option, work };
       }),
     );
   }
@@ -88,14 +92,15 @@
     this.bind(rows)?.forEach((step, index) => (steps[places[index]] = step));
   }
 
-  /** Submits `steps`, `batch` at a time, on the first `share` of each batched grid's y axis. */
-  replay(all, share, batch, options) {
+  /** Submits the steps, at most `batch` at a time, on the first `share` of each batched grid's y axis. */
+  replay(all, share, batch, options, keys) {
+    if (!this.isTrial) this.#pace.uses++;
     const steps = all.filter(({ option }) => !(option & ~options));
     this.#watch("work", () => {
-      for (let start = 0; start < steps.length; start += batch) {
+      this.#pace.run(all, steps, share, keys, batch, (some) => {
         const encoder = this.#device.createCommandEncoder();
         const pass = encoder.beginComputePass();
-        for (const { pipeline, group, grid, batched } of steps.slice(start, start + batch)) {
+        for (const { pipeline, group, grid, batched } of some) {
           pass.setPipeline(pipeline);
           pass.setBindGroup(0, group);
           const rows = batched ? Math.ceil(grid[1] * share - 1e-9) : grid[1];
@@ -103,12 +108,12 @@
         }
         pass.end();
         this.#device.queue.submit([encoder.finish()]);
-      }
+      });
     });
   }
 
   /** Submits each step in a pass of its own, and gives the timestamps of their starts and ends. */
-  async time(all, batch) {
+  async time(all, batch, keys) {
     const steps = all.filter(({ option }) => !option);
     const size = 16 * steps.length;
     const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
@@ -117,9 +122,9 @@
       this.#device.createQuerySet({ type: "timestamp", count: 2 * batch }),
     );
     this.#watch("work", () => {
-      for (let start = 0; start < steps.length; start += batch) {
+      let start = 0;
+      this.#pace.run(all, steps, 1, keys, batch, (some) => {
         const encoder = this.#device.createCommandEncoder();
-        const some = steps.slice(start, start + batch);
         some.forEach(({ pipeline, group, grid }, index) => {
           const places = { beginningOfPassWriteIndex: 2 * index, endOfPassWriteIndex: 2 * index + 1 };
           const pass = encoder.beginComputePass({ timestampWrites: { querySet, ...places } });
@@ -129,8 +134,9 @@
           pass.end();
         });
         encoder.resolveQuerySet(querySet, 0, 2 * some.length, stamps, 16 * start);
+        start += some.length;
         this.#device.queue.submit([encoder.finish()]);
-      }
+      });
     });
     const bytes = await this.read(stamps, 0, size);
     stamps.destroy();
