@@ -29,7 +29,7 @@ parser.add_argument("--kv")
 options, choices = parser.parse_args(), random.Random(0)
 model = await tablm.load(options.model, cache=False, kv=options.kv)
 model.draft = None  # random weights repeat themselves, which n-grams would foretell
-loaded_bytes, jobs = model.gpu_bytes, (await tablm.lab.tune())["jobs"]
+loaded_bytes, jobs = model.gpu_bytes, (await tablm.lab.tune(model))["jobs"]
 print(model.engine.arena.device.description, {job: each["variant"] for job, each in jobs.items()})
 
 

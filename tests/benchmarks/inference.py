@@ -96,7 +96,7 @@ async def measure():
 
 model = await tablm.load(url, precision=options.precision, cache=False)
 model.draft = None  # random weights repeat themselves, which n-grams would foretell
-print({job: each["variant"] for job, each in (await tablm.lab.tune())["jobs"].items()})
+print({job: each["variant"] for job, each in (await tablm.lab.tune(model))["jobs"].items()})
 if not options.only_check:
     await measure()
 await check()

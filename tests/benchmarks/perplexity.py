@@ -34,7 +34,7 @@ print(f"exact: {exact:.3f}")
 await compare(
     "a cache in Q8_0", await tablm.load(source, precision="exact", kv="Q8_0", cache=False)
 )
-model, jobs = await tablm.load(source, cache=False), (await tablm.lab.tune())["jobs"]
+jobs, model = (await tablm.lab.tune())["jobs"], await tablm.load(source, cache=False)
 for job, variant in ("quantized", "matrix-large"), ("quantized", "dot8"), ("matvec", "dot8-wide"):
     if not jobs[job]["obstacles"][variant]:
         if job == "matvec":  # so few rows take the decode kernels

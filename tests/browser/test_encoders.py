@@ -128,7 +128,7 @@ async def test_many_texts_with_the_kernels_of_a_real_gpu(tiny, name, case, monke
 
 @pytest.mark.targets("dawn")
 async def test_in_fast_precision_with_subgroup_matrices(tiny, case, monkeypatch):
-    async def as_on_a_real_gpu(_):
+    async def as_on_a_real_gpu(_, wait=True):
         return {"matvec": "dot8", "quantized": "dot8", "dense": "matrix-large", "exact": "tile"}
 
     await pretend(monkeypatch, is_software=False)

@@ -80,7 +80,7 @@ def step(network, batch):
 
 
 async def check_model(url, widths, monkeypatch, **options):
-    async def as_for_nvidia(_):
+    async def as_for_nvidia(_, wait=True):
         return {"matvec": "dot8-wide", "quantized": "dot8", "dense": "tile", "exact": "tile"}
 
     async def no_prompts(_):

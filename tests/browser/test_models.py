@@ -69,7 +69,7 @@ async def test_the_published_mix_of_types(models, target, monkeypatch):
 async def test_with_merged_kernels_byte_activations_and_an_f16_cache(models, name, monkeypatch):
     """What users get on a real GPU."""
 
-    async def in_bytes(_):
+    async def in_bytes(_, wait=True):
         return {"matvec": "dot8", "quantized": "dot8", "dense": "tile", "exact": "tile"}
 
     await pretend(monkeypatch, is_software=False)

@@ -41,7 +41,7 @@ def set_clock(monkeypatch, **seconds):
     """Only two jobs' variants enter, to save compiling. Gives the list of those that were timed."""
     timed = []
 
-    async def clock(_, arena):
+    async def clock(_, arena, watch):
         (variant,) = arena.variants.values()
         timed.append(variant)
         return seconds.get(variant, 1.0)
@@ -86,7 +86,7 @@ async def test_an_unmeasured_profile_is_tuned_once_for_each_version(monkeypatch)
 async def test_neither_an_idle_clock_nor_the_cost_of_a_submit_is_timed(monkeypatch):
     worked, seconds, submit = 0, {"wide": 5e-5, "tile": 6e-5}, 1e-4
 
-    async def clock(program, at_least, per_submit=1):
+    async def clock(program, at_least, per_submit=1, watch=None):
         nonlocal worked
         slowness, worked = 3.5 if worked < 0.4 else 1, worked + at_least
         products = sum(step.kernel.startswith("matmul") for step in program.dispatches)
@@ -150,7 +150,7 @@ async def test_nothing_is_loaded_if_every_variant_is_wrong(models, monkeypatch):
 
 @fresh
 async def test_a_gpu_error_in_one_variant_leaves_the_others_to_be_timed(monkeypatch):
-    async def clock(_, arena):
+    async def clock(_, arena, watch):
         if arena.variants["quantized"] == "plain":
             raise tablm.GPUError("It was refused.")
         return 1.0

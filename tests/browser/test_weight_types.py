@@ -39,7 +39,7 @@ async def test_exact_at_the_default_limits(low_bits):
 
 @pytest.mark.targets("dawn")
 async def test_with_the_merged_kernels_of_a_real_gpu(low_bits, monkeypatch):
-    async def in_bytes(_):
+    async def in_bytes(_, wait=True):
         return {"matvec": "dot8", "quantized": "plain", "dense": "plain", "exact": "plain"}
 
     await pretend(monkeypatch, is_software=False, binding_count=8)

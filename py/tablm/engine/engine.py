@@ -119,9 +119,12 @@ class Engine:
         self.discard_programs()
         self.arena.close()
 
-    def use_variants(self, variants: dict[str, str]) -> None:
+    def use_variants(self, variants: dict[str, str], *, keep_recordings: bool = False) -> None:
+        """With `keep_recordings`, those that were given out still run, on their own kernels."""
+        kept = [*self._recordings.values()] if keep_recordings else []
         self.arena.variants = variants
         self.discard_programs()
+        self._recordings.update((id(each), each) for each in kept)
 
     async def program(
         self, function: Function, rows: int, *widths: int, cached: bool = True
@@ -232,7 +235,7 @@ class Engine:
         inputs: Sequence[NDArray[Any]],
     ) -> None:
         self.arena.check()
-        if self._recordings.get(recording.key) is not recording:
+        if not any(each is recording for each in self._recordings.values()):
             raise UsageError("The adapter or the kernels have changed. Ask for the program again.")
         live = sum(span.end - span.start for span in spans)
         shapes = [(live, tensor.width) for tensor in recording.inputs]

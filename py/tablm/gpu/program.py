@@ -105,7 +105,9 @@ class Program:
 
     async def time_dispatches(self) -> list[float]:
         """Run it once, and give the seconds of each dispatch. The device must have timestamps."""
-        data = await self.arena.replayer.time(self._current_steps(), DISPATCHES_PER_SUBMIT, self.keys)
+        data = await self.arena.replayer.time(
+            self._current_steps(), DISPATCHES_PER_SUBMIT, self.keys
+        )
         self.arena.check()
         stamps = data.to_memoryview().cast("Q")
         # The GPU's counter may be reset between the two.

@@ -21,6 +21,8 @@ async def tune(
 ) -> dict[str, Any]:
     """The kernel variant in force for each job, and why. Changes are kept in browser storage.
 
+    It first finishes a tuning that this GPU still needs.
+
     model    takes up the choices at once; else only what is loaded later does
     measure  checks and times every variant on this GPU, which takes a few seconds; or those
              of one job
@@ -37,6 +39,7 @@ async def tune(
         await tuner.pin(pin)
     if measure:
         await tuner.measure([measure] if isinstance(measure, str) else JOBS)
+    await tuner.finish()
     choices = await tuner.choices()
     variants = {job: choice.variant for job, choice in choices.items()}
     if model and model.engine.arena.variants != variants:

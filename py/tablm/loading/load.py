@@ -13,7 +13,7 @@ from tablm.arguments import check_callback, check_choice, flag, optional_flag
 from tablm.engine.engine import KV_TYPES
 from tablm.errors import ChangedFileError, FormatError, UsageError, check_range
 from tablm.generation import Model, Sampling
-from tablm.loading import memory, weights
+from tablm.loading import memory, retuning, weights
 from tablm.loading.contents import Contents
 from tablm.loading.memory import Estimate
 from tablm.loading.placement import Drafter, Mmproj, Placement
@@ -124,6 +124,7 @@ async def load(
     model.load_seconds, model.notes = time.perf_counter() - start, tuple(files.notes)
     for note in model.notes:
         warnings.warn(note, stacklevel=2)
+    retuning.in_pauses(model)
     return model
 
 

@@ -1,5 +1,6 @@
 """Putting a model on the GPU: at the load, and again after the GPU was lost."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,7 +11,7 @@ from tablm.engine.engine import MOST_ROWS, Engine
 from tablm.errors import Error, FormatError, SourceError, UnsupportedError
 from tablm.formats.gguf import TensorInfo
 from tablm.generation import stepping
-from tablm.loading import weights
+from tablm.loading import retuning, weights
 from tablm.loading.disk_rows import DiskRows
 from tablm.ops import SlicedTensor, Tensor
 from tablm.storage.model_files import ModelFiles
@@ -67,8 +68,7 @@ class Placement:
 
     async def reserve(self, arena: gpu.Arena) -> tuple[Engine, DiskRows | None]:
         """Give the network its buffers, which are still empty."""
-        # Before the download, which would disturb the tuner's timings.
-        arena.variants = await tuning.variants_for(await gpu.device())
+        arena.variants = await tuning.variants_for(await gpu.device(), wait=False)
         on_disk, rows = self.network.disk_table if self.low_memory else None, None
         if on_disk:
             most_rows = min(MOST_ROWS, self.context)
@@ -101,11 +101,19 @@ class Placement:
             await arena.settle()  # a refused allocation is reported before the download, not after
             for files in self.all_files:
                 await files.keep()
-            # Kernels compile while the weights are on their way.
-            download = self._fill(arena, progress)
-            _, table, *_ = await together(
-                stepping.prepare(engine), download, *(job() for job in meanwhile)
-            )
+            downloaded = asyncio.Event()
+
+            async def download() -> JsValue:
+                table = await self._fill(arena, progress)
+                downloaded.set()
+                return table
+
+            async def get_ready(engine: Engine) -> None:
+                """While the weights are on their way. Busy Python would spoil the timings."""
+                await together(stepping.prepare(engine), *(job() for job in meanwhile))
+                await retuning.during_download(engine, downloaded)
+
+            _, table = await together(get_ready(engine), download())
             if rows:
                 await rows.attach(table)
         except _UnreadableDrafterError as error:

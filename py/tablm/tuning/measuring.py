@@ -9,8 +9,10 @@ import numpy as np
 from tablm import browser, gpu
 from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.ops import Tensor
+from tablm.tuning.watch import Watch
 
 PATTERN_BYTES = 4 * 1_000_003  # a prime number of words, so that no two rows are alike
+SPELL_SECONDS = 0.04
 WARM_UP_SECONDS = 0.5  # an idle H100 is 3.5 times slower for its first 0.4 s of work
 LEAST_SUBMIT_SECONDS = 2e-3  # a submit costs up to 0.1 ms, more than many kernels take
 
@@ -31,23 +33,38 @@ def random_tensor(arena: gpu.Arena, shape: tuple[int, ...], dtype: str = "F32") 
     return tensor
 
 
-async def warm_up(program: gpu.Program) -> None:
+async def warm_up(program: gpu.Program, watch: Watch | None = None) -> None:
     """An idle GPU lowers its clock, so whatever is timed first would look slow."""
-    if not program.arena.device.is_software:
+    if program.arena.device.is_software:
+        return
+    if not watch:
         await seconds_per_run(program, WARM_UP_SECONDS)
+        return
+    end = time.perf_counter() + WARM_UP_SECONDS
+    while time.perf_counter() < end:  # in short spells, which no reply has to wait long for
+        await seconds_per_run(program, SPELL_SECONDS)
+        watch.was_disturbed()
 
 
 async def seconds_per_run(
-    program: gpu.Program, at_least: float = 0.1, per_submit: int = DISPATCHES_PER_SUBMIT
+    program: gpu.Program,
+    at_least: float = 0.1,
+    per_submit: int = DISPATCHES_PER_SUBMIT,
+    *,
+    watch: Watch | None = None,
 ) -> float:
     """Wall time of back-to-back runs. Short bursts read slow, so it repeats for `at_least`."""
 
     async def elapsed(runs: int) -> float:
-        start = time.perf_counter()
-        for _ in range(runs):
-            program.run(1, per_submit)
-        await program.arena.finish()
-        return max(time.perf_counter() - start, 1e-4)
+        while True:
+            start = time.perf_counter()
+            for _ in range(runs):
+                program.run(1, per_submit)
+            await program.arena.finish()
+            seconds = time.perf_counter() - start
+            if not (watch and watch.was_disturbed()):
+                return max(seconds, 1e-4)
+            await program.arena.finish()  # the other work may be queued behind its own
 
     runs, seconds = 1, await elapsed(1)  # the first run also sets up the buffers
     while True:
@@ -56,9 +73,14 @@ async def seconds_per_run(
             return seconds / runs
 
 
-async def seconds_of_kernels(dispatches: Sequence[gpu.Dispatch], arena: gpu.Arena) -> float:
+async def seconds_of_kernels(
+    dispatches: Sequence[gpu.Dispatch], arena: gpu.Arena, watch: Watch | None = None
+) -> float:
     """Of one pass through them. They repeat within a submit, so that its cost is spread thin."""
     once = await gpu.Program.link(dispatches, arena)
-    repeats = math.ceil(LEAST_SUBMIT_SECONDS / await seconds_per_run(once, 0.01))
+    repeats = math.ceil(LEAST_SUBMIT_SECONDS / await seconds_per_run(once, 0.01, watch=watch))
     repeated = await gpu.Program.link([*dispatches] * repeats, arena)
-    return await seconds_per_run(repeated, 0.04, len(repeated.dispatches)) / repeats
+    return (
+        await seconds_per_run(repeated, SPELL_SECONDS, len(repeated.dispatches), watch=watch)
+        / repeats
+    )

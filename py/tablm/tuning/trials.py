@@ -1,16 +1,17 @@
 """Trying variants on one job: their answers against NumPy's first, and only then their speed."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tablm import fusion, gpu, ops
-from tablm.errors import GPUError, UnsupportedError
+from tablm.errors import GPUError, OutOfMemoryError, UnsupportedError
 from tablm.ops import Tensor, matvec, variants
 from tablm.tasks import together
 from tablm.tuning.measuring import random_tensor, seconds_of_kernels, warm_up
+from tablm.tuning.watch import Watch
 
 CHECKED = 24  # rows of x, and rows of w
 # Rounding to bytes costs under 1e-2, and a wrong kernel is off by far more.
@@ -49,15 +50,26 @@ def obstacle(job: str, variant: str, device: gpu.Device) -> str | None:
 
 
 async def attempt(
-    job: str, entrants: Sequence[str], device: gpu.Device, *, timed: bool
-) -> list[Trial]:
-    """All are compiled before any is timed, so that the GPU does not rest between them."""
+    job: str,
+    entrants: Sequence[str],
+    device: gpu.Device,
+    keep: Callable[[Trial], None],
+    *,
+    timed: bool,
+    watch: Watch | None = None,
+) -> None:
+    """Hand each trial to `keep` as it ends, since the `watch` may cut the rest short.
+
+    All are compiled before any is timed, so that the GPU does not rest between them.
+    """
     trials = [Trial(job, variant) for variant in entrants]
     shapes = TIMED if timed and not device.is_software else SMALL
     dtype = "Q4_K" if job in ("matvec", "quantized") else "F32"
     with contextlib.ExitStack() as stack:
         # One for each variant, since a fault spoils a whole arena.
         shared, *arenas = (stack.enter_context(gpu.Arena(device)) for _ in range(1 + len(trials)))
+        for arena in shared, *arenas:
+            arena.replayer.isTrial = timed
         pairs = [
             (random_tensor(shared, (m, k)), random_tensor(shared, (n, k), dtype))
             for m, n, k in shapes.get(job, shapes["other"])
@@ -68,7 +80,7 @@ async def attempt(
 
         async def checked(trial: Trial, arena: gpu.Arena) -> gpu.Program | None:
             arena.variants = {job: trial.variant}
-            with _noting_failure(trial, device):
+            with _noting_failure(trial, device, watch):
                 with gpu.Trace(arena, exact=job == "exact") as trace:
                     results = [ops.matmul(*pair) for pair in pairs]
                 program = await fusion.build(trace, results)
@@ -85,21 +97,26 @@ async def attempt(
         programs, warm = await together(*map(checked, trials, arenas)), False
         for trial, program in zip(trials, programs, strict=True):
             if timed and program:
-                with _noting_failure(trial, device):
+                if watch and warm:  # however slow the GPU, each attempt gets somewhere
+                    watch.check_time()
+                with _noting_failure(trial, device, watch):
                     if not warm:
-                        await warm_up(program)
+                        await warm_up(program, watch)
                         warm = True
-                    trial.seconds = await seconds_of_kernels(program.dispatches, program.arena)
-    return trials
+                    trial.seconds = await seconds_of_kernels(
+                        program.dispatches, program.arena, watch
+                    )
+            keep(trial)
 
 
 @contextlib.contextmanager
-def _noting_failure(trial: Trial, device: gpu.Device) -> Iterator[None]:
+def _noting_failure(trial: Trial, device: gpu.Device, watch: Watch | None) -> Iterator[None]:
     """One variant's fault must not end the trials of the others."""
     try:
         yield
     except GPUError as failure:
-        if device.lost:
+        # Beside a model, a want of memory says nothing about the variant.
+        if device.lost or (watch and isinstance(failure, OutOfMemoryError)):
             raise
         trial.problem = f"The variant {trial.variant!r} failed: {failure!s:.300}"
 

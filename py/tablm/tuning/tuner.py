@@ -1,6 +1,7 @@
 """Which variant does each job on one device, and why."""
 
 import asyncio
+import contextlib
 import sys
 import warnings
 from collections.abc import Collection, Mapping
@@ -10,10 +11,11 @@ from typing import NamedTuple
 from tablm import browser, gpu
 from tablm.errors import Error, GPUError, UnsupportedError, UsageError
 from tablm.ops.variants import CUSTOM
-from tablm.tasks import together
+from tablm.tasks import seen_through, together
 from tablm.tuning import shelf
 from tablm.tuning.profiles import JOBS, profile_for
 from tablm.tuning.trials import Trial, attempt, candidates, obstacle
+from tablm.tuning.watch import CutShortError, Watch
 
 CLEAR_WIN = 0.95  # of the time of the profile's variant, so that noise decides nothing
 
@@ -29,6 +31,8 @@ class Tuner:
         self.profile, self.reason = profile_for(device)
         self.pins: dict[str, str] = {}
         self.trials: list[Trial] = []
+        self.unfinished = False  # whether variants are still to be timed
+        self.is_at_work = False  # whether that was so on this page, so that its choices may change
         self.storage_problem: str | None = None
         self._checks: dict[tuple[str, str], Trial] = {}
         self._lock, self._opened = asyncio.Lock(), False
@@ -38,7 +42,7 @@ class Tuner:
         self._software = f"tablm {version} in {browser.scope().navigator.userAgent}"
 
     async def choices(self) -> dict[str, Choice]:
-        """The first call on a GPU whose profile is only a guess runs the tuner."""
+        """By the timings so far. Each has passed its check."""
         await self._open()
         found = await together(*map(self._choose, JOBS))
         if None in found and "subgroups" in self.device.features:
@@ -58,7 +62,22 @@ class Tuner:
             raise UsageError(f"There is no job {unknown[0]!r:.40}. Choose from {', '.join(JOBS)}.")
         await self._open()
         async with self._lock:
-            await self._time(jobs)
+            await self._time({job: self._entrants(job) for job in jobs})
+
+    async def finish(self, watch: Watch | None = None) -> None:
+        """Time the variants that still need it, as on a GPU whose profile is only a guess."""
+        await self._open()
+        if self.unfinished:
+            await self.choices()  # which finds out whether subgroups work
+            async with self._lock:
+                await self._time(self._untimed() if self.unfinished else {}, watch)
+
+    async def go_on(self, seconds: float, *, gives_way: bool) -> float:
+        """`finish` beside other work, as far as it gets. Gives the seconds that are left."""
+        watch = Watch(self.device, seconds, gives_way=gives_way)
+        with contextlib.suppress(CutShortError):
+            await self.finish(watch)
+        return watch.seconds_left
 
     async def pin(self, pins: Mapping[str, str | None]) -> None:
         await self._open()
@@ -77,10 +96,13 @@ class Tuner:
         return await self._problem("quantized", variant) or await self._problem("exact", variant)
 
     async def reset(self) -> None:
-        self.pins, self.trials, self._opened = {}, [], True
-        await self._save()
+        async with self._lock:
+            self.pins, self.trials, self.unfinished, self._opened = {}, [], False, True
+            await self._save()
 
     async def _open(self) -> None:
+        if self._opened:  # without waiting for a tuning
+            return
         async with self._lock:
             if self._opened:
                 return
@@ -91,23 +113,46 @@ class Tuner:
             self.pins = entry.get("pins", {})
             if entry.get("timed_with") == self._software:
                 self.trials = [Trial(**trial) for trial in entry["trials"]]
-            elif not self.profile.measured or entry.get("trials"):
-                await self._time(JOBS)
-            self._opened = True
+                self.unfinished = bool(entry.get("unfinished"))
+            else:
+                self.unfinished = not self.profile.measured or bool(entry.get("trials"))
+            self.is_at_work, self._opened = self.unfinished, True
 
-    async def _time(self, jobs: Collection[str]) -> None:
-        timed = []
-        for job in jobs:
-            entrants = [
-                variant
-                for variant in candidates(job)
-                if can_run(job, variant, self.device)
-                and (variant != "plain" or self.device.is_software)
-            ]
-            timed += await attempt(job, entrants, self.device, timed=True)
-        self.trials = [trial for trial in self.trials if trial.job not in jobs] + timed
-        self._checks |= {(trial.job, trial.variant): trial for trial in self.trials}
+    async def _time(self, entrants: Mapping[str, list[str]], watch: Watch | None = None) -> None:
+        def keep(trial: Trial) -> None:
+            others = (t for t in self.trials if (t.job, t.variant) != (trial.job, trial.variant))
+            self.trials = [*others, trial]
+            self._note(trial)
+
+        for job in filter(entrants.get, entrants):
+            if watch:
+                watch.check_time()
+            try:
+                await attempt(job, entrants[job], self.device, keep, timed=True, watch=watch)
+            finally:
+                await seen_through(self._save())
+        self.unfinished = self.unfinished and any(self._untimed().values())
         await self._save()
+
+    def _untimed(self) -> dict[str, list[str]]:
+        timed = {(trial.job, trial.variant) for trial in self.trials}
+        return {job: [v for v in self._entrants(job) if (job, v) not in timed] for job in JOBS}
+
+    def _entrants(self, job: str) -> list[str]:
+        """The profile's comes first, so that a tuning that is cut short has it to compare with."""
+        entrants = [
+            variant
+            for variant in candidates(job)
+            if can_run(job, variant, self.device)
+            and (variant != "plain" or self.device.is_software)
+        ]
+        return sorted(entrants, key=lambda variant: variant not in self._usable(job)[:1])
+
+    def _usable(self, job: str) -> list[str]:
+        return [v for v in self.profile.preferences[job] if can_run(job, v, self.device)]
+
+    def _note(self, trial: Trial) -> None:
+        self._checks[trial.job, trial.variant] = trial
 
     async def _save(self) -> None:
         """A user's own variant is gone after a reload, so nothing of it is kept."""
@@ -115,7 +160,7 @@ class Tuner:
         pins = {job: variant for job, variant in self.pins.items() if variant not in CUSTOM}
         try:
             entry = {"pins": pins, "trials": trials, "timed_with": self._software}
-            await shelf.write(self._key, entry)
+            await shelf.write(self._key, entry | {"unfinished": self.unfinished})
             self.storage_problem = None
         except Error as problem:
             self.storage_problem = str(problem)
@@ -127,11 +172,13 @@ class Tuner:
                     f"{problem} It is pinned: undo that with tablm.lab.tune(pin={{{job!r}: None}})."
                 )
             return Choice(pinned, "pinned")
-        usable = [v for v in self.profile.preferences[job] if can_run(job, v, self.device)]
+        usable = self._usable(job)
         timed = (t for t in self.trials if t.job == job and can_run(job, t.variant, self.device))
         if times := {trial.variant: trial.seconds for trial in timed if trial.seconds}:
             best = min(times, key=lambda v: times[v] * (CLEAR_WIN if v == usable[0] else 1))
-            return Choice(best, "tuned")
+            # It may have been timed on an earlier page, which went without subgroups.
+            if not await self._problem(job, best):
+                return Choice(best, "tuned")
         return await self._first_sound(job, usable)
 
     async def _first_sound(self, job: str, variants: list[str]) -> Choice | None:
@@ -159,7 +206,7 @@ class Tuner:
         if problem := obstacle(job, variant, self.device):
             return problem
         if (job, variant) not in self._checks:
-            [self._checks[job, variant]] = await attempt(job, [variant], self.device, timed=False)
+            await attempt(job, [variant], self.device, self._note, timed=False)
         return self._checks[job, variant].problem
 
 
@@ -176,6 +223,13 @@ def can_run(job: str, variant: str, device: gpu.Device) -> bool:
     return not obstacle(job, variant, device)
 
 
-async def variants_for(device: gpu.Device) -> dict[str, str]:
-    """For `Arena.variants`."""
+def at_work(device: gpu.Device) -> Tuner | None:
+    """The device's tuner, if its choices may still change by themselves."""
+    return tuner if (tuner := _tuners.get(device)) and tuner.is_at_work else None
+
+
+async def variants_for(device: gpu.Device, *, wait: bool = True) -> dict[str, str]:
+    """For `Arena.variants`. What keeps its kernels, as a training run does, should `wait`."""
+    if wait:
+        await tuner_for(device).finish()
     return {job: choice.variant for job, choice in (await tuner_for(device).choices()).items()}
