@@ -77,9 +77,9 @@ async def test_late_news_and_short_prompts_leave_a_fast_gpu_fast():
     await fast.run(prompt, 0.01)
     fast.late = 0
     assert len(await fast.run(prompt)) == 1
-    fast.now, fast.late = fast.now + 1000, 5000  # the tab was frozen
+    fast.now, fast.slowness = fast.now + 1000, 3  # the tab is frozen for 5 s
     await fast.run(prompt)
-    fast.late = 0
+    fast.slowness = 0.01
     assert [len(await fast.run(prompt)) > 1 for _ in range(2)] == [True, False]
 
 
