@@ -64,8 +64,9 @@ async def _in_pauses(tuner: tuning.Tuner, ref: "weakref.ref[Model]", arena: gpu.
 async def _pause(arena: gpu.Arena) -> None:
     uses, pace = None, arena.device.pace
     while uses != (uses := pace.uses):
+        await arena.finish()  # one pass may take a slow GPU longer than the sleep
         await asyncio.sleep(IDLE_SECONDS)
-        arena.check()
+    arena.check()
 
 
 async def _between_replies(
