@@ -8,7 +8,8 @@ struct Ids {
   @builtin(subgroup_invocation_id) lane: u32,
   @builtin(subgroup_size) width: u32,
 }
-fn thread_of(ids: Ids) -> u32 { return ids.subgroup * ids.width + ids.lane; }
+// Subgroups that are narrower than promised leave gaps, so the tuner's check cannot pass by luck.
+fn thread_of(ids: Ids) -> u32 { return ids.subgroup * max(ids.width, {{ subgroup }}u) + ids.lane; }
 {% elif subgroup %}
 struct Ids { @builtin(subgroup_id) subgroup: u32, @builtin(subgroup_invocation_id) lane: u32 }
 fn thread_of(ids: Ids) -> u32 { return ids.subgroup * {{ subgroup }}u + ids.lane; }

@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 import tablm
-from tablm import gpu, ops
+from tablm import gpu, nn, ops
+from tablm.generation import stepping
 from tablm.gpu.adapter import Device
 from tablm.ops import matvec
 from tablm.tuning import trials
 from tablm.tuning.tuner import Tuner
-from tests.browser.support import build, error, normal, place, pretend, run
+from tests.browser.support import build, error, golden, normal, place, pretend, run
 from tests.browser.test_attention import reference
+from tests.browser.test_few_rows import step
 from tests.browser.test_matmul import some_types
 from tests.browser.test_merging import norm
 
@@ -53,7 +55,7 @@ async def test_norms_and_a_matvec(matrix, rows, monkeypatch):
     with gpu.Arena(await gpu.device()) as arena:
         tensors = [await place(arena, value) for value in (x, weight, matrix)]
         program, (y,) = await build(arena, block, *tensors)
-        assert {step.constants["subgroup"] for step in program.dispatches} == {lanes}
+        assert {each.constants["subgroup"] for each in program.dispatches} == {lanes}
         program.run()
         expected = norm(x + norm(x.astype(float), weight), weight) @ matrix.values.T
         assert error(await arena.read(y), expected) < 1e-5
@@ -79,12 +81,29 @@ async def test_attention_of_one_query(monkeypatch):
 
 
 async def test_subgroups_that_are_narrower_than_reported_are_given_up(monkeypatch):
-    device = await device_reporting(4 * (await gpu.device()).subgroup_size, 128)
-    device.binding_count, tuner = 8, Tuner(device)
+    device = await device_reporting(2 * (await gpu.device()).subgroup_size, 128)
+    tuner = Tuner(device)
     tuner._opened = True
     tuner.trials = [trials.Trial("matvec", "float", seconds=1.0)]  # a stored timing is no proof
-    monkeypatch.setattr(trials, "SMALL", {"matvec": [(1, 72, 1024)], "other": [(40, 72, 256)]})
     monkeypatch.setattr(tablm.tuning.tuner, "JOBS", {"matvec": "decoding"})
     with pytest.warns(UserWarning, match="without subgroups"):
         await tuner.choices()
     assert not device.lanes
+
+
+async def test_the_steps_of_a_whole_model(models, monkeypatch):
+    async def nothing(_):
+        """The kernels of a prompt are slow to compile, and use no subgroups."""
+
+    monkeypatch.setattr(stepping, "prepare", nothing)
+    model = await tablm.load(f"{models}qwen3.gguf", precision="exact", context=128)
+    await pretend_wider(monkeypatch)
+    expected = await golden(models, "qwen3")
+    async with model.alone() as engine:
+        recording, seat = await engine.program(step, 1), engine.cache.take([])
+        for at, token in enumerate(expected["ids"].tolist()):
+            await engine.run(recording, [nn.Span(seat.index, at, at + 1)], [token])
+        assert error((await recording.read(1))["logits"][0], expected["logits"][-1]) < 1e-4
+    using = {each.kernel for each in recording.program.dispatches if each.constants.get("subgroup")}
+    assert {"attention/heads", "matmul/matvec"} <= using
+    model.close()
