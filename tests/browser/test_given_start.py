@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import tablm
@@ -21,6 +22,17 @@ async def test_going_on_from_any_token_gives_the_same_reply(models):
             pieces = [start_with(reply, whole.tokens[:count])] + [each async for each in reply]
             assert "".join(pieces) == reply.completion.text == whole.text
             assert [each.token for each in every_draw(reply)] == whole.tokens[count:]
+    model.close()
+
+
+async def test_given_tokens_follow_a_prompt_with_a_picture(seers):
+    model = await tablm.load(seers + "smolvlm/", precision="exact")
+    options = OPTIONS | {"images": [np.full((8, 8, 3), 200, np.uint8)], "ignore_eos": True}
+    whole = await model.chat().send("Hello", max_tokens=4, **options)
+    start_with(reply := model.chat().stream("Hello", max_tokens=2, **options), whole.tokens[:2])
+    rest = await reply.finish()
+    assert (rest.text, rest.tokens) == (whole.text, whole.tokens[2:])
+    assert rest.stats.prompt_tokens == whole.stats.prompt_tokens + 2
     model.close()
 
 

@@ -176,6 +176,26 @@ def test_with_no_question_the_start_is_shown_and_with_no_room_the_message_return
     expect(app.message).to_have_value("~" * 420)
 
 
+def test_a_search_that_fails_or_is_stopped_gives_the_message_back(app):
+    def expect_returned():
+        expect(app.message).to_have_value("Where?")
+        expect(waiting(app)).to_contain_text("log.txt")
+        expect(app.answers).to_have_count(0)
+        expect(app.chat.get_by_role("progressbar")).to_be_hidden()
+
+    attach(app, {"log.txt": b"and the rest of it\n" * 20_000})
+    (choice := app.setting("Model that searches")).select_option("granite-embedding-small")
+    app.send("Where?")  # which this Hub lacks
+    expect(app.chat.get_by_role("alert")).to_contain_text("Could not load granite-embedding-small")
+    expect_returned()
+    choice.select_option(index=0)
+    app.send("Where?")
+    expect(app.chat).to_contain_text("Indexing log.txt")
+    expect(app.chat.locator(".question")).to_have_text("Where?")
+    app.page.keyboard.press("Escape")
+    expect_returned()
+
+
 def test_what_cannot_be_read_is_named_with_its_cause(app):
     refused = {
         "scan.pdf is a scan": scan(),

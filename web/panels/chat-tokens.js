@@ -32,12 +32,18 @@ export function drawTokens(root, given, places, goOn) {
     const choices = places[at].choices.map((choice) => drawChoice(choice, () => goOn(at, choice.token)));
     card.replaceChildren(...choices, element("small", {}, "Choose one to go on from it."));
     card.hidden = false;
-    const [box, within] = [[...span.getClientRects()].at(-1), root.getBoundingClientRect()];
-    card.style.top = `${box.bottom - within.top + 4}px`;
-    card.style.left = `${Math.max(0, Math.min(box.left - within.left, within.width - card.offsetWidth))}px`;
+    placeCard();
     span.focus();
     card.scrollIntoView({ block: "nearest" });
   }
+
+  function placeCard() {
+    const [box, within] = [[...spans[at].getClientRects()].at(-1), root.getBoundingClientRect()];
+    if (!box) return; // The view is hidden.
+    card.style.top = `${box.bottom - within.top + 4}px`;
+    card.style.left = `${Math.max(0, Math.min(box.left - within.left, within.width - card.offsetWidth))}px`;
+  }
+  new ResizeObserver(placeCard).observe(text);
 
   function close() {
     card.hidden = true;

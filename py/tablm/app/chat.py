@@ -167,6 +167,7 @@ class ChatPanel(Panel):
         """Puts them into the questions. Gives the new one, and the fields that its reply gains."""
         if not any(turn["documents"] for turn in (*conversation.turns, asked)):
             return asked, {}
+        self.emit("turn", {"model": full_name(model)})  # the question shows during a search
         try:
             turns, passages = await self._documents.put_into(model, conversation, asked)
         finally:

@@ -37,9 +37,8 @@ class ChatDocuments:
             if not prompt.choose_whole([Attached(name, text, pages)], room, count)[0]:
                 embedder = _embedder_in(settings)
                 notes.append(
-                    f"{name} is too long for the context of {model.name}, so each question will "
-                    f"search it. The first search downloads {embedder} ({EMBEDDER_MB[embedder]} "
-                    "MB) from Hugging Face, unless this browser has it."
+                    f"Too long for the context of {model.name}, so it will be searched. The first "
+                    f"search downloads {embedder} ({EMBEDDER_MB[embedder]} MB) from Hugging Face."
                 )
         digest = hashlib.sha256(text.encode()).hexdigest()
         sizes = {"pages": pages, "characters": len(text)}
