@@ -116,10 +116,9 @@ def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
         if x.rows % 2 == 0:
             return plan(128, share=2, ahead=0, together=2)
     if x.rows > 1:  # with many rows, loading x costs more than registers do
-        is_lean = gpu.layout(w.dtype).scale_weights == 32  # a second scale takes more of them
-        return plan(
-            128, share=4 if x.rows > (2 if weights >= LARGE and is_lean else 4) else 2, ahead=0
-        )
+        if weights >= LARGE and 2 < x.rows <= 4:  # small workgroups save 3% of such a step
+            return plan(64, share=4, ahead=0)
+        return plan(128, share=4 if x.rows > 4 else 2, ahead=0)
     if not rounds:
         return plan(256 if quantized and weights < LARGE else 128, share=4, ahead=1)
     # Fewer and larger workgroups repeat the prologue less often.
