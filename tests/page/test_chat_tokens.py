@@ -119,12 +119,12 @@ def test_thinking_parts_of_characters_and_the_end_are_tokens_too(app, site, mode
     expect(app.chat.get_by_role("alert")).to_contain_text("with other tokens")
 
     load(app, site.add(models / "qwen3.gguf"))
+    app.run(f"forced = model.tokenizer.encode('à</think>Yes', special=True)[1:]{FORCE}")
     app.setting("Thinking").select_option("off")  # too late for this reply
     go_on_from(count)
     expect_branch(app, "2 / 2")
     assert app.copy(app.chat) == "<b>"
     expect(app.chat.locator("footer strong")).to_be_hidden()
-    app.run(f"forced = model.tokenizer.encode('à</think>Yes', special=True)[1:]{FORCE}")
     go_on_from(0)
     expect_branch(app, "3 / 3")
     assert (app.chat.locator(".thinking p").text_content(), app.copy(app.chat)) == ("à", "Yes")
