@@ -183,8 +183,9 @@ def test_a_search_that_fails_or_is_stopped_gives_the_message_back(app):
         expect(app.answers).to_have_count(0)
         expect(app.chat.get_by_role("progressbar")).to_be_hidden()
 
+    expect(choice := app.setting("Model that searches")).to_be_hidden()
     attach(app, {"log.txt": b"and the rest of it\n" * 20_000})
-    (choice := app.setting("Model that searches")).select_option("granite-embedding-small")
+    choice.select_option("granite-embedding-small")
     app.send("Where?")  # which this Hub lacks
     expect(app.chat.get_by_role("alert")).to_contain_text("Could not load granite-embedding-small")
     expect_returned()

@@ -20,7 +20,7 @@ const MARKUP = `
     <select name="thinking">
       <option value="">model's own</option><option>on</option><option>off</option>
     </select></label>
-  <label class="double">Model that searches documents <select data-part="embedder" name="embedder"></select></label>
+  <label class="double embedder">Model that searches documents <select data-part="embedder" name="embedder"></select></label>
   <small class="whole">A blank field keeps the model's own value, shown in grey.</small>`;
 
 /** `summary` gets the number of fields that have been set. `configure(name, value)` ends when the conversation has it. */
