@@ -24,7 +24,7 @@ export function inFormWords(message, form) {
     const { leave, left, set, value, subject, quoted, bare } = rest.at(-1);
     const name = left ?? set ?? subject ?? quoted ?? bare;
     const field = name && fieldFor(name, form);
-    if (!field) return set ? `${mention} in Python` : mention;
+    if (!field) return set && (value ?? "None") === "None" ? `${mention} in Python` : mention;
     fields.push(field);
     const label = labelOf(field);
     if (subject) return label;

@@ -48,6 +48,7 @@ def test_errors_name_the_forms_fields_and_go_when_they_are_stale(app, alert, sit
         ("Give this as mmproj=.", "Give this as mmproj= in Python."),
         ("A run: open it with tablm.import_run.", "A run: open it with “Import a run…”."),
         ("The context is full, and context=5.gguf at /m?context=5 has ' context=5 '.", None),
+        ("There is no <img src=x alt=y>.gguf here.", None),
         ('Give it: tablm.load(..., tokenizer="tok16k.json").', None),
     ],
 )
