@@ -58,7 +58,7 @@ async function startPyodide() {
     indexURL: `${new URL("./runtime/pyodide.asm.wasm", import.meta.url)}#`,
     stdLibURL: new URL("./runtime/python_stdlib.zip", import.meta.url).href,
     lockFileURL: new URL("./runtime/pyodide-lock.json", import.meta.url).href,
-    env: { PYTHONUNBUFFERED: "1" },
+    env: { PYTHONUNBUFFERED: "1", MPLBACKEND: "agg" }, // matplotlib's default there needs a document.
   });
 }
 

@@ -1,8 +1,10 @@
 """Plots, pictures and Markdown in the Python panel."""
 
 import base64
+import io
+import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,8 +30,15 @@ LOW_TO_HIGH = np.array([[23, 90, 160], [247, 247, 243], [184, 60, 15]])
 class Display:
     """`show` takes each piece of output as plain data."""
 
+    for_matplotlib: ClassVar["Display"]
+
     def __init__(self, show: Callable[[dict[str, Any]], None]) -> None:
         self._show = show
+
+    def serve_matplotlib(self) -> None:
+        """Have `plt.show()` draw here, should matplotlib ever be installed."""
+        Display.for_matplotlib = self
+        os.environ["MPLBACKEND"] = "module://tablm.app.matplotlib_backend"
 
     def plot(
         self,
@@ -61,8 +70,9 @@ class Display:
         self._show({"kind": "plot", "x": across[order].tolist(), "lines": drawn, "log": log})
 
     def display(self, *values: object) -> None:
-        """Show each value as a picture: an array, the bytes of a PNG, JPEG or GIF, or an object
-        with IPython's _repr_png_, _repr_jpeg_, _repr_svg_ or _repr_markdown_.
+        """Show each value as a picture: an array, the bytes of a PNG, JPEG or GIF, a figure of
+        matplotlib, or an object with IPython's _repr_png_, _repr_jpeg_, _repr_svg_ or
+        _repr_markdown_.
 
         An array [height, width] is a heat map. [height, width, 3 or 4] is colour: whole numbers
         from 0 to 255, or floats from 0 to 1.
@@ -111,7 +121,7 @@ class Display:
         print(legend)
 
     def show_if_rich(self, value: object) -> bool:
-        """Whether `value` has shown itself by one of IPython's methods."""
+        """Whether `value` has shown itself, by one of IPython's methods or as matplotlib's do."""
         for name, kind in (*PICTURE_METHODS.items(), ("_repr_markdown_", None)):
             # Asked of the class, as a proxy or a mock claims to have every attribute.
             data = getattr(value, name)() if hasattr(type(value), name) else None
@@ -120,7 +130,10 @@ class Display:
                     _picture(kind, data) if kind else {"kind": "markdown", "text": str(data)}
                 )
                 return True
-        return False
+        if savefig := getattr(type(value), "savefig", None):
+            savefig(value, png := io.BytesIO(), format="png", bbox_inches="tight")
+            self._show(_picture("image/png", png.getvalue()))
+        return savefig is not None
 
 
 def _numbers(name: str, values: object, keep_whole: bool = False) -> NDArray[Any]:

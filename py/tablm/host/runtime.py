@@ -3,6 +3,7 @@
 Downloads go through npm and pip, so they follow the user's registry, proxy and certificates.
 """
 
+import fnmatch
 import hashlib
 import json
 import os
@@ -32,7 +33,7 @@ PYODIDE = Pin(
     "pyodide", "314.0.8", "9a52704e0ae5b07aaacb8e4fed9f1658e8024694a078695ea45ac79dee4cefcb"
 )
 WHEELS = (
-    Pin("numpy", "2.6.0rc1", "e716de8a724cf127b8a0accf200d13cc1f985021dfa99894085ea60c16755da8"),
+    Pin("numpy", "2.6.0", "25d2d483a1f15de63ea4a840f2ba0995bcf6e752a51394d67d3460632022a7fc"),
     Pin("micropip", "0.11.1", "768de165adb8e66906039d8fec4127a57f522dfdf8e6fbff877a4616941ecfd3"),
     Pin("jinja2", "3.1.6", "85ece4451f492d0c13c5dd7c13a64681a86afae63a5f347908daf103ce6d2f67"),
     # MarkupSafe has no pure wheel, but any of its wheels works without the compiled part.
@@ -62,9 +63,10 @@ LATE_WHEELS = {
         ),
     ),
 }
-RECIPE = 1  # Raise this when the same pins are to give different files.
+RECIPE = 2  # Raise this when the same pins are to give different files.
 
 _PYODIDE_FILES = ("pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm", "python_stdlib.zip")
+_DISTRIBUTION = re.compile(r"cdnUrl=[^`]*`(https://[^`]+)`")  # in Pyodide's loader
 # Tests, and what only a compiler or a type checker reads.
 _UNUSED = re.compile(r"/(tests|f2py|include|_examples)/|\.(a|c|pxd|pyd|pyi)$|/RECORD$")
 
@@ -169,20 +171,38 @@ def verified(file: Path, sha256: str) -> Path:
     return file
 
 
-def _unpack(package: Path, names: Iterable[str], folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
+def _unpack(package: Path, patterns: Iterable[str], folder: Path) -> None:
+    """Files lose the first folder of their path, such as dist/."""
     with tarfile.open(package) as archive:
-        for name in names:
-            member = archive.extractfile(f"package/{name}")
-            assert member is not None
-            (folder / Path(name).name).write_bytes(member.read())
+        for pattern in patterns:
+            names = fnmatch.filter(archive.getnames(), f"package/{pattern}")
+            assert names, pattern
+            for name in names:
+                member, target = archive.extractfile(name), folder / name.split("/", 2)[-1]
+                assert member is not None
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(member.read())
 
 
 def _unpack_pyodide(package: Path, folder: Path) -> None:
     _unpack(package, (*_PYODIDE_FILES, "pyodide-lock.json"), folder)
-    # The lock lists packages that the site lacks. Without them, micropip asks its index.
-    lock = folder / "pyodide-lock.json"
-    lock.write_text(json.dumps({"info": json.loads(lock.read_bytes())["info"], "packages": {}}))
+    _point_lock_at_distribution(folder)
+
+
+def _point_lock_at_distribution(folder: Path) -> None:
+    """The site lacks the lock's packages, so micropip is to get them where Pyodide keeps them.
+
+    Ours leave the lock, or Pyodide would install its own NumPy over ours for whatever needs one.
+    """
+    (address,) = _DISTRIBUTION.findall((folder / "pyodide.mjs").read_text("utf-8"))
+    address = re.sub(r"\$\{\w+\}", PYODIDE.version, address)
+    file, ours = folder / "pyodide-lock.json", {pin.name for pin in WHEELS}
+    lock = json.loads(file.read_bytes())
+    lock["packages"] = {name: entry for name, entry in lock["packages"].items() if name not in ours}
+    for entry in lock["packages"].values():
+        entry["file_name"] = address + entry["file_name"]
+        entry["depends"] = [name for name in entry["depends"] if name.lower() not in ours]
+    file.write_text(json.dumps(lock))
 
 
 def _merge(wheels: list[Path], target: Path) -> None:
@@ -192,6 +212,8 @@ def _merge(wheels: list[Path], target: Path) -> None:
                 for name in archive.namelist():
                     if ".dist-info/licenses/" in name or not _UNUSED.search(name):
                         merged.writestr(name, archive.read(name))
+                    elif name == "numpy/f2py/__init__.py":  # `from numpy import *` imports it.
+                        merged.writestr(name, "")
 
 
 def _python(purpose: str, *arguments: str | Path) -> None:
