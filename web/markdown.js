@@ -1,6 +1,7 @@
 // Markdown from a model. HTML in it is shown as text, and an image as a link that nobody fetches.
 import { copyButton, drawList, element } from "./dom.js";
-import { highlighted } from "./highlight.js";
+import { drawProgram } from "./highlight.js";
+import { drawMaths, mathsSyntax } from "./maths.js";
 import purify from "./runtime/dompurify/index.js";
 import { Marked } from "./runtime/marked/index.js";
 
@@ -15,7 +16,7 @@ const ALLOWED = {
 const WEB_ADDRESS = /^(https?:\/\/|mailto:)/i;
 
 const escaped = (text) => element("p", {}, text).innerHTML.replaceAll('"', "&quot;");
-const markdown = new Marked({
+const markdown = new Marked(mathsSyntax(escaped), {
   breaks: true,
   tokenizer: { html() {}, tag() {} }, // Neither is ever found, so their text stays text.
   renderer: {
@@ -46,6 +47,7 @@ function drawBlock(html) {
     else link.replaceWith(...link.childNodes);
   }
   for (const code of block.querySelectorAll("pre > code")) code.parentElement.replaceWith(drawCode(code));
+  for (const code of block.querySelectorAll("code.maths")) code.replaceWith(drawMaths(code.textContent));
   for (const table of block.querySelectorAll("table")) table.tabIndex = 0; // It may scroll.
   return block;
 }
@@ -53,7 +55,6 @@ function drawBlock(html) {
 function drawCode({ className, textContent }) {
   const language = className.replace(/^language-/, "");
   const source = textContent.replace(/\n$/, "");
-  const parts = /^py(thon3?)?$/i.test(language) ? highlighted(source) : [source];
   const caption = element("figcaption", {}, element("span", {}, language), copyButton("Copy code", () => source));
-  return element("figure", { className: "code" }, caption, element("pre", { tabIndex: 0 }, ...parts));
+  return element("figure", { className: "code" }, caption, drawProgram(source, language));
 }

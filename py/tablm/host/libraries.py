@@ -54,6 +54,12 @@ LIBRARIES = (
         "28156da2414e4b52cf3979aa6a08ca37185776db60b42e4b1b10c6a3f98637ab",
     ),
     Library(
+        "@highlightjs/cdn-assets",
+        "11.13.0",
+        "8e4c711599f5dc4fb4000ab3c3d4fe5ae6d5057405c7e8f99eea7850fa8c3f8c",
+        "es/highlight.min.js",
+    ),
+    Library(
         "@lezer/common", "1.5.7", "86538f2eddc95599553ee04b6d61eb757a144d35f97a981c945e71ba02befe2f"
     ),
     Library(
@@ -86,6 +92,13 @@ LIBRARIES = (
         "3.5.1",
         "a13c474a366d6541480de303d81602ee7c5c2f1f4f343e8ccb0cc004a4e9e7ca",
         "dist/purify.es.mjs",
+    ),
+    Library(
+        "katex",
+        "0.19.6",
+        "cf348da4fc30d70ef79a2f0a4def02c734c7fce26b0b401f995ec0f31a02b771",
+        "dist/katex.mjs",
+        ("LICENSE", "dist/katex.min.css", "dist/fonts/*.woff2"),
     ),
     Library(
         "marked",

@@ -30,6 +30,7 @@ _TYPES = {
     ".txt": "text/plain; charset=utf-8",
     ".wasm": "application/wasm",
     ".whl": "application/zip",
+    ".woff2": "font/woff2",
     ".zip": "application/zip",
 }
 # Another site can point its own name at 127.0.0.1; the Host header gives that away.
