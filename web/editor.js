@@ -16,6 +16,11 @@ import { createTypeahead } from "./typeahead.js";
 const INDENT = "    ";
 const CONTINUATION = /^ {4,}(else|elif .*|except.*|finally)$/;
 
+function opensBlock(line) {
+  const last = pythonLanguage.parser.parse(line).resolveInner(line.length, -1);
+  return (last.name === "Comment" ? line.slice(0, last.from) : line).trimEnd().endsWith(":");
+}
+
 /**
  * `await complete(line)` gives { names, typed }. The other functions are `createTypeahead`'s.
  */
@@ -34,7 +39,7 @@ export function createEditor(parent, { complete, needsMore, run, waiting }) {
   }
   const set = (source) => replace(0, view.state.doc.length, source);
 
-  const breakAfter = (line) => `\n${line.match(/^\s*/)[0]}${line.trimEnd().endsWith(":") ? INDENT : ""}`;
+  const breakAfter = (line) => `\n${line.match(/^\s*/)[0]}${opensBlock(line) ? INDENT : ""}`;
   const newLine = () => replace(caret().from, caret().to, breakAfter(lineSoFar()));
   const submit = () => text() && typeahead.enter("\n", { final: true });
 
@@ -50,11 +55,11 @@ export function createEditor(parent, { complete, needsMore, run, waiting }) {
     return entry !== null && set(entry);
   }
 
-  /** In an empty box, or after a space, Tab moves on to the next control as it does elsewhere. */
+  /** In an empty box, or after most spaces, Tab moves on to the next control as it does elsewhere. */
   function tab() {
     if (completionStatus(view.state)) return acceptCompletion(view) || true;
     if (!caret().empty || (text().includes("\n") && !lineSoFar().trim())) return commands.indentMore(view);
-    return /[\w.]$/.test(lineSoFar()) && startCompletion(view);
+    return /([\w.]|\bimport )$/.test(lineSoFar()) && startCompletion(view);
   }
 
   async function names(context) {
@@ -115,6 +120,12 @@ export function createEditor(parent, { complete, needsMore, run, waiting }) {
   return {
     submit,
     withdraw: typeahead.withdraw,
+    /** Empties the box, unless the focus is elsewhere or there is an input to stop. */
+    abandon() {
+      if (!view.hasFocus || typeahead.busy()) return;
+      view.dispatch({ changes: { from: 0, to: text().length }, annotations: commands.isolateHistory.of("full") });
+      history.rewind();
+    },
     focus: () => view.focus(),
     hasSelection: () => !caret().empty,
     /** Puts `source` in the box. What was there is one step back in the history. */

@@ -18,6 +18,9 @@ export function createHistory() {
       keep("history", JSON.stringify({ version: VERSION, inputs }));
       shown = entries.push("") - 1;
     },
+    rewind() {
+      shown = entries.length - 1;
+    },
     /** The entry before or after the one shown, if there is one. `current` is what it replaces. */
     step(direction, current) {
       if (entries[shown + direction] === undefined) return null;

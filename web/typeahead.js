@@ -50,6 +50,7 @@ export function createTypeahead(view, { needsMore, run, waiting }) {
       breaks = breaks.filter(({ from }) => from !== null);
       report();
     },
+    busy: () => reading,
     /** What is waiting stays in the box, and does not run. */
     withdraw() {
       breaks = [];

@@ -86,7 +86,9 @@ export function mount(root, python) {
   };
   root.onkeydown = (event) => {
     const copying = editor.hasSelection() || String(getSelection());
-    if (event.ctrlKey && event.key === "c" && !copying) ui.stop.click();
+    if (!event.ctrlKey || event.key !== "c" || copying) return;
+    editor.abandon();
+    ui.stop.click();
   };
   // The menu keeps the focus, as arrow keys choose each entry that they pass.
   ui.examples.onchange = () => ui.examples.value && editor.offer(ui.examples.value);

@@ -34,7 +34,7 @@ OVERVIEW = """\
   run       the Train tab's run
   plot      plot(losses) or plot({"a": a, "b": b}, x=steps) draws lines
   heatmap   heatmap(values, rows, columns) draws an array with labels
-  display   shows an array, or a PNG's bytes, as a picture
+  display   shows an array, a PNG's bytes or a figure of matplotlib as a picture
 
 NumPy is installed. For more: import micropip; await micropip.install("NAME")
 Tab completes a name, Ctrl+C stops a call, and Restart ends a loop that never awaits."""
@@ -62,6 +62,7 @@ class ReplPanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._display = Display(lambda output: self.emit("output", output))
+        self._display.serve_matplotlib()
         session.namespace.update(
             help=Help(),
             plot=self._display.plot,
@@ -78,10 +79,14 @@ class ReplPanel(Panel):
         """The names that could end `line`, and how much of it they replace."""
         from pyodide.console import Console
 
+        from tablm.app.import_names import complete_import
+
         try:
             with warnings.catch_warnings(action="ignore"):
+                if found := complete_import(line):
+                    return {"names": sorted(found[0]), "typed": found[1]}
                 names, start = Console(self.session.namespace).complete(line)
-        except Exception:  # it reads attributes, and the user's own may raise anything
+        except (Exception, SystemExit):  # an attribute or an import may raise anything
             names, start = [], len(line)
         path, _, _ = line[start:].rpartition(".")
         known = len(path) + 1 if path else 0
