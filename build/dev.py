@@ -1,7 +1,7 @@
 """Work on tablm from a fresh clone. Each command first sets up what it needs.
 
 python3 build/dev.py serve [--port N] [--files DIR]
-python3 build/dev.py test [--full | --rest] [pytest arguments]
+python3 build/dev.py test [--full | --rest | --firefox] [pytest arguments]
 python3 build/dev.py lint
 """
 
@@ -76,7 +76,7 @@ def lint() -> int:
 
 def test(arguments: list[str]) -> int:
     """The quick tier, unless the arguments ask for another or choose the tests themselves."""
-    tiers = {"--full": [], "--rest": ["--tier=rest"]}
+    tiers = {"--full": [], "--rest": ["--tier=rest"], "--firefox": ["--tier=firefox"]}
     if arguments and arguments[0] not in tiers:
         return python("-m", "pytest", *arguments)
     tier = tiers[arguments[0]] if arguments else ["--tier=quick"]

@@ -1,14 +1,22 @@
 """Fixtures for tests that drive the page with Playwright."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
-from tablm.host.browsers import chromium_flags
+from tablm.host.browsers import FIREFOX_ENVIRONMENT, FIREFOX_PREFERENCES, chromium_flags
 from tablm.host.server import Server
 from tablm.host.site import make_site
 from tests.harness.targets import require_browser
+
+# Playwright cannot give Firefox the clipboard or reduced motion.
+_AS_A_CONTEXT_ASKS = {"dom.events.testing.asyncClipboard": True, "ui.prefersReducedMotion": 1}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--in-firefox", action="store_true", help="drive the page in Firefox")
 
 
 class ServedSite(NamedTuple):
@@ -32,14 +40,32 @@ def site(tmp_path_factory):
 
 # Not for the whole session: while Playwright runs, `asyncio.run` fails in other tests.
 @pytest.fixture(scope="module")
-def chromium():
+def browser(pytestconfig):
+    """Chromium, or Firefox if the command line asks for it."""
     from playwright.sync_api import sync_playwright
 
-    program = require_browser("chromium")
+    in_firefox = pytestconfig.getoption("in_firefox") or pytestconfig.getoption("tier") == "firefox"
+    program = require_browser("firefox" if in_firefox else "chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=chromium_flags())
+        if in_firefox:
+            browser = playwright.firefox.launch(
+                channel="moz-firefox",  # Mozilla's own build, over WebDriver BiDi
+                executable_path=program,
+                firefox_user_prefs=FIREFOX_PREFERENCES | _AS_A_CONTEXT_ASKS,
+                env=os.environ | FIREFOX_ENVIRONMENT,
+            )
+        else:
+            browser = playwright.chromium.launch(executable_path=program, args=chromium_flags())
         yield browser
         browser.close()
+
+
+@pytest.fixture(scope="module")
+def chromium(browser):
+    """For a test that can run in no other browser."""
+    if browser.browser_type.name != "chromium":
+        pytest.fail("To run in Firefox, a test takes `browser`, not `chromium`.", pytrace=False)
+    return browser
 
 
 @pytest.fixture
@@ -51,14 +77,14 @@ def console_errors():
 
 
 @pytest.fixture
-def page(chromium, console_errors):
-    """A blank Chromium page with WebGPU and empty storage."""
+def page(browser, console_errors):
+    """A blank page with WebGPU and empty storage."""
 
     def collect(message):
         if message.type == "error":
             console_errors.append(f"{message.text} ({message.location['url']})")
 
-    with chromium.new_context() as context:
+    with browser.new_context() as context:
         page = context.new_page()
         page.set_default_timeout(60_000)
         page.on("console", collect)

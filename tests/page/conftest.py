@@ -6,9 +6,9 @@ from tests.page.driver import open_page
 
 
 @pytest.fixture(scope="module")
-def shared_page(chromium, site):
+def shared_page(browser, site):
     errors = []
-    with open_page(chromium, site.url, errors) as driver:
+    with open_page(browser, site.url, errors) as driver:
         yield driver, errors
 
 

@@ -52,7 +52,7 @@ _CHROMIUM_VULKAN = (
     "--disable-vulkan-surface",
     "--enable-dawn-features=vulkan_enable_f16_on_nvidia",
 )
-_FIREFOX_PREFERENCES = {
+FIREFOX_PREFERENCES = {
     "dom.webgpu.enabled": True,
     "gfx.webgpu.ignore-blocklist": True,
     "dom.allow_scripts_to_close_windows": True,
@@ -81,7 +81,7 @@ _FIREFOX_PREFERENCES = {
     "services.settings.server": "data:,#remote-settings-dummy/v1",
     "toolkit.startup.max_resumed_crashes": -1,
 }
-_FIREFOX_ENVIRONMENT = {"MOZ_CRASHREPORTER_DISABLE": "1", "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}
+FIREFOX_ENVIRONMENT = {"MOZ_CRASHREPORTER_DISABLE": "1", "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}
 
 
 class MissingBrowserError(HostError):
@@ -124,7 +124,7 @@ class Browser:
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
-            env=os.environ | _FIREFOX_ENVIRONMENT,
+            env=os.environ | FIREFOX_ENVIRONMENT,
             start_new_session=True,  # So that `close` reaches all of its processes, and no others.
         )
 
@@ -155,7 +155,7 @@ def _chromium_command(profile: Path) -> list[str]:
 
 
 def _firefox_command(profile: Path) -> list[str]:
-    settings = _FIREFOX_PREFERENCES.items()
+    settings = FIREFOX_PREFERENCES.items()
     lines = (f'user_pref("{name}", {json.dumps(value)});\n' for name, value in settings)
     (profile / "user.js").write_text("".join(lines))
     return [find_browser("firefox"), "--headless", "--no-remote", "--profile", str(profile)]
