@@ -1,18 +1,15 @@
 """Fixtures for tests that drive the page with Playwright."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
-from tablm.host.browsers import FIREFOX_ENVIRONMENT, FIREFOX_PREFERENCES, chromium_flags
+from tablm.host.browsers import chromium_flags
 from tablm.host.server import Server
 from tablm.host.site import make_site
+from tests.harness.firefox import launch_firefox
 from tests.harness.targets import require_browser
-
-# Playwright cannot give Firefox the clipboard or reduced motion.
-_AS_A_CONTEXT_ASKS = {"dom.events.testing.asyncClipboard": True, "ui.prefersReducedMotion": 1}
 
 
 def pytest_addoption(parser):
@@ -40,24 +37,19 @@ def site(tmp_path_factory):
 
 # Not for the whole session: while Playwright runs, `asyncio.run` fails in other tests.
 @pytest.fixture(scope="module")
-def browser(pytestconfig):
+def browser(pytestconfig, tmp_path_factory):
     """Chromium, or Firefox if the command line asks for it."""
     from playwright.sync_api import sync_playwright
 
     in_firefox = pytestconfig.getoption("in_firefox") or pytestconfig.getoption("tier") == "firefox"
-    program = require_browser("firefox" if in_firefox else "chromium")
     with sync_playwright() as playwright:
         if in_firefox:
-            browser = playwright.firefox.launch(
-                channel="moz-firefox",  # Mozilla's own build, over WebDriver BiDi
-                executable_path=program,
-                firefox_user_prefs=FIREFOX_PREFERENCES | _AS_A_CONTEXT_ASKS,
-                env=os.environ | FIREFOX_ENVIRONMENT,
-            )
+            launched = launch_firefox(playwright, tmp_path_factory.mktemp("downloads"))
         else:
-            browser = playwright.chromium.launch(executable_path=program, args=chromium_flags())
-        yield browser
-        browser.close()
+            program = require_browser("chromium")
+            launched = playwright.chromium.launch(executable_path=program, args=chromium_flags())
+        with launched as browser:
+            yield browser
 
 
 @pytest.fixture(scope="module")
