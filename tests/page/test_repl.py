@@ -215,7 +215,8 @@ def test_tab_completes_and_never_traps_the_focus(app):
 def test_help(app):
     assert "micropip.install" in app.run("help()")
     shown = app.run("help(tablm.Model.logits)")
-    assert "async logits(self, ids" in shown and "the scores for the token after each" in shown
+    assert re.search(r"async logits\(\s*self,\s+ids", shown)
+    assert "the scores for the token after each" in shown
 
 
 def test_a_carriage_return_rewrites_its_line(app):
