@@ -12,7 +12,18 @@ from unittest import mock
 from tablm.host.browsers import FIREFOX_ENVIRONMENT, FIREFOX_PREFERENCES
 from tests.harness.targets import require_browser
 
-_DOWNLOAD_SECONDS = 180
+_PATIENCE_SECONDS = 180
+_CATCH_FILE_INPUT = """(seconds) => ({
+  field: new Promise((resolve, reject) => {
+    setTimeout(() => reject(new Error("No file was asked for.")), 1000 * seconds);
+    addEventListener("click", function caught(event) {
+      if (event.target.type !== "file") return;
+      event.preventDefault();
+      removeEventListener("click", caught, true);
+      resolve(event.target);
+    }, true);
+  }),
+})"""
 _PREFERENCES = {
     # A context cannot give Firefox the clipboard or reduced motion.
     "dom.events.testing.asyncClipboard": True,
@@ -39,12 +50,22 @@ def launch_firefox(playwright, downloads):
         env=os.environ | FIREFOX_ENVIRONMENT,
         downloads_path=downloads,
     )
-    with browser, mock.patch("playwright.sync_api.Page.expect_download", expect_download):
+    ours = {"expect_download": expect_download, "expect_file_chooser": _expect_file_chooser}
+    with browser, mock.patch.multiple("playwright.sync_api.Page", **ours):
         yield browser
 
 
+@contextlib.contextmanager
+def _expect_file_chooser(page):
+    """Playwright never closes Firefox's dialog, so an input would open only once."""
+    clicked, event = page.evaluate_handle(_CATCH_FILE_INPUT, _PATIENCE_SECONDS), SimpleNamespace()
+    yield event
+    field = clicked.evaluate_handle("({ field }) => field").as_element()
+    event.value = SimpleNamespace(set_files=field.set_input_files)
+
+
 def _next_download(page, folder, before):
-    deadline = time.monotonic() + _DOWNLOAD_SECONDS
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         new = [*set(folder.iterdir()) - before]
         # Until it is whole, there is NAME.part, and perhaps an empty NAME.
