@@ -28,8 +28,10 @@ class PaperDevice(Device):
         self.binding_limit, self.binding_count = 1 << 30, 10
         self.workgroup_memory, self.most_threads = 48 << 10, 1024
         self.subgroup_size, self.matrix_units = 32, [MatrixUnit("f16", (16, 16, 16))]
+        self.narrowest_subgroup = None
         self.vendor, self.description, self.is_software = "nvidia", "paper", False
         vars(self).update(changes)
+        self.pace = SimpleNamespace(share=lambda *_: 1, overlong=False)
         self.sources = {}
 
     async def compile(self, name, source, writable, least_bytes=16):
@@ -58,7 +60,7 @@ class Replayer:
 
 
 def install(monkeypatch):
-    replayers = SimpleNamespace(new=lambda _: Replayer())
+    replayers = SimpleNamespace(new=lambda *_: Replayer())
     monkeypatch.setattr(arenas, "_replayer_class", lambda: replayers)
     monkeypatch.setattr(browser, "to_js", lambda value: value)
 

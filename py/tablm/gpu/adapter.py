@@ -1,9 +1,11 @@
 """Finding the GPU, and compiling kernels for it."""
 
 import asyncio
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from tablm import browser
@@ -28,6 +30,7 @@ RAISED_LIMITS = (
 LARGEST_BINDING = 1 << 30  # keeps every index and size well inside 32 bits
 COMPUTE_STAGE = 4
 TIMESTAMPS = "timestamp-query"  # only the profiler uses it
+CAUTION = (1, 4, 16)  # after so many losses, the GPU gets this many times less work at once
 
 
 class MatrixUnit(NamedTuple):
@@ -63,31 +66,41 @@ class Device:
         )
         language = browser.scope().navigator.gpu.wgslLanguageFeatures
         self.language = frozenset(filter(language.has, LANGUAGE_FEATURES))
-        self.subgroup_size = _subgroup_size(info) if "subgroups" in self.features else None
+        self.subgroup_size, self.narrowest_subgroup = _subgroup_sizes(info, self.features)
         self.matrix_units = _matrix_units(info, self.features)
         self.vendor: str = info.vendor
         self.is_software = bool(getattr(info, "isFallbackAdapter", False))
         words = " ".join(filter(None, (info.vendor, info.architecture, info.description)))
         self.description = (words or "unnamed GPU") + (" (software)" if self.is_software else "")
         self.lost: str | None = None
+        # No driver resets a software GPU.
+        caution = 0 if self.is_software else CAUTION[min(_choice.losses, len(CAUTION) - 1)]
+        self.pace = pace_class().new(handle.queue, caution)
         self._pipelines: dict[str, asyncio.Future[Pipeline]] = {}
         handle.lost.then(self._on_lost)
 
     def __repr__(self) -> str:
         return f"<Device {self.description}>"
 
+    @property
+    def lanes(self) -> int:
+        """The threads that every kernel's subgroups have at least, or 0 if none can be used."""
+        size = self.subgroup_size or self.narrowest_subgroup
+        return size if size and "subgroup_id" in self.language else 0
+
     def subgroup_for(self, threads: int) -> int:
-        """The size of the subgroups that a workgroup of `threads` is known to fill, or else 0."""
-        size = self.subgroup_size if "subgroup_id" in self.language else None
+        """`lanes`, if a workgroup of `threads` is a multiple of them, or else 0."""
+        size = self.lanes
         return size if size and threads % size == 0 else 0
 
     def drop_subgroups(self) -> None:
         """Plan without them from now on, as some drivers get them wrong."""
         self.features -= {"subgroups", "subgroup-matrix"}
-        self.subgroup_size, self.matrix_units = None, []
+        self.subgroup_size, self.narrowest_subgroup, self.matrix_units = None, None, []
 
     def _on_lost(self, info: JsValue) -> None:
         self.lost = info.message or info.reason
+        _choice.losses += info.reason != "destroyed"
 
     async def compile(
         self, name: str, source: str, writable: tuple[bool, ...], least_bytes: int = 16
@@ -137,9 +150,17 @@ class Device:
             ) from None
 
 
-def _subgroup_size(info: JsValue) -> int | None:
-    """None where the driver chooses a size for each kernel."""
-    return int(info.subgroupMinSize) if info.subgroupMinSize == info.subgroupMaxSize else None
+@functools.cache
+def pace_class() -> JsValue:
+    return browser.evaluate((Path(__file__).parent / "pace.js").read_text("utf-8"))
+
+
+def _subgroup_sizes(info: JsValue, features: frozenset[str]) -> tuple[int | None, int | None]:
+    """The one fixed size; or else the least, where the driver may choose for each kernel."""
+    if "subgroups" not in features:
+        return None, None
+    least = int(info.subgroupMinSize)
+    return (least, None) if least == info.subgroupMaxSize else (None, least)
 
 
 def _matrix_units(info: JsValue, features: frozenset[str]) -> list[MatrixUnit]:
@@ -158,6 +179,7 @@ class _Choice:
     without: frozenset[str] = frozenset()
     default_limits: bool = False
     request: asyncio.Future[Device] | None = None
+    losses: int = 0
 
 
 _choice = _Choice()
