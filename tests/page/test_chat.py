@@ -208,6 +208,20 @@ def test_a_failed_send_keeps_the_text(app, source, message):
     expect(app.answers).to_have_count(0)
 
 
+def test_a_warning_shows_in_the_chat_until_the_next_attempt(app):
+    app.run("""
+        import warnings
+        def decoder(*, own=model.tokenizer.stream_decoder, **options):
+            warnings.warn("Mind <b>this</b>.")
+            return own(**options)
+        model.tokenizer.stream_decoder = decoder""")
+    for _ in range(2):
+        app.ask("Hello", max_tokens=2)
+        expect(app.chat.locator(".notice.warning")).to_have_text("Mind <b>this</b>.")
+        app.new_chat()
+        expect(app.chat.locator(".notice.warning")).to_be_hidden()
+
+
 def test_markup_stays_text_and_fetches_nothing(app):
     lures = (
         "![a cat](files/cat.png) [run](javascript:ran=1) [here](files/x) <http://localhost/fine>"

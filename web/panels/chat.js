@@ -47,7 +47,7 @@ export function mount(root, python, connect) {
 
   function draw() {
     const { conversation } = memory;
-    const { model, plain, progress, error } = state ?? {};
+    const { model, plain, progress, error, warnings = [] } = state ?? {};
     const { before, turn } = replies.current ?? {};
     const branch = turn ? [...before, turn] : branchOf(conversation);
     const [busy, empty] = [Boolean(replies.current), branch.length === 0];
@@ -56,7 +56,7 @@ export function mount(root, python, connect) {
     composer.draw({ ready: Boolean(state), busy, plain, empty });
     settings.show(conversation.settings);
     say(ui.empty, model && empty ? greeting : null);
-    say(ui.warning, memory.warning);
+    say(ui.warning, [memory.warning, ...warnings].filter(Boolean).join(" "));
     say(ui.error, error);
     ui.loading.hidden = !progress;
     showProgress(ui.step, ui.bar, progress);
@@ -65,7 +65,7 @@ export function mount(root, python, connect) {
 
   /** An error is about the last attempt, so it goes when the user changes anything that went into that. */
   function dismiss() {
-    if (state?.error || state?.wantedContext) python.call("dismiss");
+    if (state?.error || state?.wantedContext || state?.warnings.length) python.call("dismiss");
   }
 
   async function leave() {

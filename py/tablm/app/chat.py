@@ -33,6 +33,7 @@ DRAW_SECONDS = 0.03  # tokens can come far faster than frames
 
 class ChatPanel(Panel):
     name = "chat"
+    shows_warnings = True
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -54,6 +55,7 @@ class ChatPanel(Panel):
             "embedders": EMBEDDER_MB,
             "wantedContext": self._wanted_context,
             "progress": self._progress,
+            "warnings": self.warnings,
         }
 
     def settings_for(self, system: object = None, thinking: object = None) -> dict[str, str]:
@@ -65,7 +67,7 @@ class ChatPanel(Panel):
 
     def dismiss(self) -> None:
         super().dismiss()
-        self._wanted_context = None
+        self._wanted_context, self.warnings = None, []
 
     @property
     def _documents(self) -> "ChatDocuments":

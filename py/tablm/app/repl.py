@@ -116,7 +116,6 @@ class ReplPanel(Panel):
             filename = f"<input {next(self._numbers)}>"
             # Tracebacks and `inspect` look for source lines here.
             linecache.cache[filename] = len(source), None, source.splitlines(True), filename
-            self.session.stop_input = self.stop
             try:
                 await self._evaluate(source, filename)
             except asyncio.CancelledError:
@@ -125,7 +124,6 @@ class ReplPanel(Panel):
                 vars(sys)["last_exc"] = error
                 self._print("error", _describe(error, filename))
             finally:
-                self.session.stop_input = None
                 self.session.storage_changed()
 
     async def _evaluate(self, source: str, filename: str) -> None:

@@ -17,7 +17,6 @@ class Session:
         self.on_model_change: list[Callable[[], None]] = []
         self.on_refresh: list[Callable[[], None]] = []
         self.on_storage_change: list[Callable[[], object]] = []
-        self.stop_input: Callable[[], None] | None = None  # while the prompt is running something
         self.examples: tablm.Examples | None = None  # those in the fine-tuning form
         self.retired: list[tablm.Model] = []  # replaced, but an open run adapts them
         self._post = post
