@@ -212,7 +212,7 @@ def test_a_warning_shows_in_the_chat_until_the_next_attempt(app):
     app.run("""
         import warnings
         def decoder(*, own=model.tokenizer.stream_decoder, **options):
-            warnings.warn("Mind <b>this</b>.")
+            warnings.warn("Mind <b>this</b>.", stacklevel=2)
             return own(**options)
         model.tokenizer.stream_decoder = decoder""")
     for _ in range(2):
