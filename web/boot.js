@@ -3,6 +3,20 @@
 // Each file has its own `new URL(NAME, import.meta.url)`, by which a bundler finds and renames it.
 
 const REVOKE_AFTER_MS = 60_000; // A browser reads a download's blob some time after the click.
+// For so many small files, this takes half the time of Pyodide's `unpackArchive`.
+const UNPACK = `
+import io, os, site, zipfile
+
+def unpack(buffer, root=site.getsitepackages()[0]):
+    archive = zipfile.ZipFile(io.BytesIO(buffer.to_bytes()))
+    for folder in {name.rpartition("/")[0] for name in archive.namelist()}:
+        os.makedirs(f"{root}/{folder}", exist_ok=True)
+    for name in archive.namelist():
+        if not name.endswith("/"):
+            with open(f"{root}/{name}", "wb", buffering=0) as file:
+                file.write(archive.read(name))
+
+unpack`;
 
 /** In the page: start a worker, and `save(name, blob)` the files that its Python hands out. */
 export function startWorker(url, { save } = {}) {
@@ -42,8 +56,8 @@ export async function bootPython({ write, crashed } = {}) {
     pyodide.setStderr(textWriter((text) => write("stderr", text)));
   }
   if (!globalThis.document) globalThis.tablmDownload = passToPage;
-  const extractDir = pyodide.runPython("__import__('site').getsitepackages()[0]");
-  for (const archive of archives) pyodide.unpackArchive(archive, "zip", { extractDir });
+  const unpack = pyodide.runPython(UNPACK, { globals: pyodide.toPy({}) });
+  for (const archive of archives) unpack(archive);
   pyodide.runPython("import tablm");
   return pyodide;
 }

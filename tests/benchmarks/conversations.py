@@ -5,8 +5,12 @@ Each time is from the action to the frame that shows its outcome.
 PYTHONPATH=. .venv/bin/python tests/benchmarks/conversations.py MODEL.gguf
 """
 
+import base64
+import json
+import random
 import statistics
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -15,10 +19,11 @@ from playwright.sync_api import sync_playwright
 from tablm.host.browsers import chromium_flags, find_browser
 from tablm.host.server import Server
 from tablm.host.site import make_site
-from tests.page.conversations import export_of, exported, history, import_file
+from tests.page.conversations import export_of, exported, history
 from tests.page.driver import open_page
 
 RUNS = 5
+TOKENS_BYTES = 5000  # as much as the probabilities of such a reply take; nothing here unpacks them
 ANSWER = "Some **words** of a reply, with `code`. " * 15 + "\n\n- one\n- two\n\n```\nprint(1)\n```"
 TIMED = """async () => {
   const $ = (selector) => document.querySelector(`#chat ${selector}`);
@@ -67,14 +72,18 @@ WATCH_A_REPLY = """async () => {
 }"""
 
 
-def measure(app):
+def measure(app, folder):
     def pairs(count):
         return [(f"Question {n}", ANSWER) for n in range(count)]
 
     short = [(f"Conversation {n}", pairs(10)) for n in range(1000)]
+    export = export_of(*short, ("Long", [*pairs(499), ("A needle", ANSWER)]))
+    for turn in (turn for each in export["conversations"] for turn in each["turns"]):
+        turn["tokens"] = base64.b64encode(random.randbytes(TOKENS_BYTES)).decode()
+    (file := folder / "chats.json").write_text(json.dumps(export))
     start = time.perf_counter()
-    said = import_file(app, export_of(*short, ("Long", [*pairs(499), ("A needle", ANSWER)])))
-    print(f"{said} {time.perf_counter() - start:.1f} s")
+    history(app).locator("[type=file]").set_input_files(file)
+    print(f"{app.chat.get_by_text('Imported ').text_content()} {time.perf_counter() - start:.1f} s")
     start = time.perf_counter()
     print(f"Exported {len(exported(app)) / 1e6:.1f} MB. {time.perf_counter() - start:.1f} s")
     times = {name: [] for name in STEPS}
@@ -101,8 +110,8 @@ def main():
     with Server(site) as server, sync_playwright() as playwright:
         program = find_browser("chromium")
         browser = playwright.chromium.launch(executable_path=program, args=chromium_flags())
-        with open_page(browser, server.url, []) as app:
-            measure(app)
+        with open_page(browser, server.url, []) as app, tempfile.TemporaryDirectory() as folder:
+            measure(app, Path(folder))
             watch_a_reply(app)
 
 

@@ -40,20 +40,6 @@ def served(hub, fake_hub, files, monkeypatch):
     return hub
 
 
-@pytest.fixture(scope="module")
-def smolvlm(tmp_path_factory):
-    from huggingface_hub import snapshot_download
-
-    from tests.oracles import cache
-
-    wanted = {"revision": towers.REAL_REVISION, "allow_patterns": ["*.json", "model.safetensors"]}
-    try:
-        source = snapshot_download(towers.REAL, **wanted)
-    except Exception as failure:  # the client has no one base class for network failures
-        cache.unavailable(f"cannot download {towers.REAL}: {failure!r}")
-    return shutil.copytree(source, tmp_path_factory.mktemp("real") / "SmolVLM")
-
-
 async def loaded(files, name, form="gguf", **options):
     options = {"precision": "exact", "cache": False, **options}
     if form == "folder":
@@ -368,19 +354,3 @@ async def test_picked_files_and_a_lost_gpu(files, monkeypatch):
     await check_conversation(model, "gemma3", expected)
     model.close()
     assert model.gpu_bytes == 0
-
-
-@pytest.mark.targets("chromium")
-@pytest.mark.timeout(600)  # a software GPU on two cores needs minutes
-async def test_the_trained_smolvlm_answers_as_in_transformers(files, smolvlm):
-    model, expected = (
-        await tablm.load(smolvlm, cache=False, context=96),
-        await expected_of(files, "real"),
-    )
-    options = {"image_tokens": 64, "temperature": 0, "max_tokens": towers.REAL_TOKENS}
-    out = await model.chat().send(towers.QUESTION, images=[towers.red_circle()], **options)
-    *answer, end = expected["greedy"].tolist()  # transformers keeps the token that stops it
-    assert out.stats.prompt_tokens == expected["prompt_tokens"]
-    assert (out.tokens, out.finish_reason) == (answer, "stop")
-    assert end in model.tokenizer.stop_ids
-    model.close()

@@ -4,6 +4,8 @@ import ast
 import asyncio
 import importlib
 import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -58,3 +60,9 @@ def test_cpython_imports_everything_and_explains_that_it_has_no_gpu():
             importlib.import_module(module.name)
     with pytest.raises(tablm.NoWebGPUError, match="tablm run"):
         asyncio.run(tablm.load("gemma-4-e2b"))
+
+
+def test_the_page_starts_without_numpys_random_numbers():
+    script = "import sys, tablm.app; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "tablm.nn" in imported and "numpy.random" not in imported

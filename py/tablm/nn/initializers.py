@@ -11,7 +11,8 @@ from tablm.errors import UsageError
 from tablm.ops import Tensor
 
 # A number or an array; or a function of a NumPy generator and the shape.
-Initializer = ArrayLike | Callable[[np.random.Generator, tuple[int, ...]], ArrayLike]
+# In quotes, since loading numpy.random would slow every start of the page.
+Initializer = ArrayLike | Callable[["np.random.Generator", tuple[int, ...]], ArrayLike]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
