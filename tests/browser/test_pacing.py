@@ -146,6 +146,7 @@ async def test_a_slow_gpu_gives_the_same_answers_from_small_passes(models, monke
     works = [work_of(step) for step in program.dispatches]
     assert products < sum(work.rows for work in works) < 3 * products
     assert sum(work.per_key > 0 for work in works) == model.config.layers
+    assert len(await program.time_dispatches()) == len(works)  # though each is submitted alone
     model.close()
 
 

@@ -116,8 +116,11 @@
   async time(all, batch, keys) {
     const steps = all.filter(({ option }) => !option);
     const size = 16 * steps.length;
-    const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
-    const stamps = this.#watch("work", () => this.#device.createBuffer({ size, usage }));
+    const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+    // Queries resolve only to multiples of 256 bytes, and a submit may start at any step.
+    const [stamps, resolved] = [size, 16 * batch].map((size) =>
+      this.#watch("work", () => this.#device.createBuffer({ size, usage })),
+    );
     const querySet = this.#watch("work", () =>
       this.#device.createQuerySet({ type: "timestamp", count: 2 * batch }),
     );
@@ -133,14 +136,14 @@
           pass.dispatchWorkgroups(...grid);
           pass.end();
         });
-        encoder.resolveQuerySet(querySet, 0, 2 * some.length, stamps, 16 * start);
+        encoder.resolveQuerySet(querySet, 0, 2 * some.length, resolved, 0);
+        encoder.copyBufferToBuffer(resolved, 0, stamps, 16 * start, 16 * some.length);
         start += some.length;
         this.#device.queue.submit([encoder.finish()]);
       });
     });
     const bytes = await this.read(stamps, 0, size);
-    stamps.destroy();
-    querySet?.destroy();
+    for (const each of [stamps, resolved, querySet]) each?.destroy();
     return bytes;
   }
 
