@@ -107,7 +107,7 @@ for make, size in (arrays, SMALL), (jpegs, SMALL), (jpegs, (1600, 1200)), (jpegs
 
 await raise_clock()
 (program, _), seconds = next(iter(runner._programs.values())), Counter()
-has_clock = "timestamp-query" in runner.arena.device.features
+has_clock = runner.arena.device.has_timestamps
 timed = await program.time_dispatches() if has_clock else [0] * len(program.dispatches)
 for step, own in zip(program.dispatches, timed, strict=True):
     seconds[step.kernel] += own
