@@ -7,14 +7,19 @@ import statistics
 import sys
 
 import tablm
-from tablm import browser
 from tablm.storage import cache_checksums
 
 ROUNDS = 11
-TRUSTING = "({ match: () => true, matchAside: async (bytes) => ({ bytes, matches: true }) })"
 
 source = f"files/{sys.argv[1]}"
-kinds = {"checked": cache_checksums._checksums(), "unchecked": browser.evaluate(TRUSTING)}
+
+
+class Trusting:
+    async def call(self, *_):
+        return True
+
+
+kinds = {"checked": cache_checksums._CHECKSUMS, "unchecked": Trusting()}
 
 
 async def seconds_to_load():
@@ -28,7 +33,7 @@ await seconds_to_load()  # fills the cache, and compiles the kernels
 times = {kind: [] for kind in kinds}
 for _ in range(ROUNDS):
     for kind, checksums in kinds.items():
-        cache_checksums._checksums = lambda checksums=checksums: checksums
+        cache_checksums._CHECKSUMS = checksums
         times[kind].append(round(await seconds_to_load(), 2))
 for kind, seconds in times.items():
     print(f"{kind}: {statistics.median(seconds)} s, from {seconds}")

@@ -5,7 +5,7 @@ import json
 import tablm
 from tablm import browser
 from tablm.loading import weights
-from tablm.storage import http, hub
+from tablm.storage import http, hub, threads
 from tests.browser.support import error, fetch, golden
 
 PIECE = 200_000  # the small Llama has 1.9 MB
@@ -18,6 +18,7 @@ class Remote:
         monkeypatch.setattr(hub, "HUB", url)
         monkeypatch.setattr(http, "RETRY_DELAYS", (0.01,) * len(http.RETRY_DELAYS))
         monkeypatch.setattr(weights, "REQUEST_BYTES", PIECE)
+        monkeypatch.setattr(threads, "WORTH_A_THREAD", PIECE // 2)
         for cached in await tablm.cached_models():
             await tablm.delete_cached_model(cached)
         remote = cls()

@@ -8,7 +8,7 @@ import pytest
 
 import tablm
 from tablm import browser
-from tablm.storage import cache_entry, http
+from tablm.storage import cache_entry, http, threads
 from tablm.storage import remote as remote_files
 from tablm.storage.cache_manifest import digest
 from tests.browser.remote import PIECE, Remote, distance, loads_right
@@ -217,6 +217,7 @@ async def test_without_storage_it_loads_and_says_so(hub, models, monkeypatch, fa
     await serving(hub, monkeypatch)
     with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match=cause):
         failing(patch, *fault)
+        patch.setattr(threads, "WORTH_A_THREAD", 1 << 30)  # the fault is only on this one
         model = await loads_right("own/tiny", models)
     assert "could not be cached" in model.notes[0]
     assert not await tablm.cached_models(), "half a model would keep checkpoints from being saved"

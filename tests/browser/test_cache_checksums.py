@@ -1,6 +1,6 @@
 """A cached copy that is damaged never gives wrong weights."""
 
-import asyncio
+import hashlib
 import json
 import warnings
 
@@ -8,10 +8,11 @@ import pytest
 
 import tablm
 from tablm import browser
-from tablm.storage import cache_checksums, cache_entry
+from tablm.storage import cache_checksums, cache_entry, threads
 from tablm.storage.cache_checksums import BLOCK_BYTES
 from tablm.storage.cache_manifest import digest, read_manifest
 from tablm.storage.cache_pieces import parse_piece_name
+from tablm.storage.folders import Folder
 from tests.browser.remote import Remote, distance, loads_right
 from tests.browser.support import fetch
 from tests.browser.test_cache import MIDDLE, cache_folder, overwrite, serving
@@ -47,8 +48,8 @@ def swap_blocks(data, length):
 @pytest.mark.targets("chromium", "firefox")
 @pytest.mark.parametrize("aside", [False, True])
 async def test_a_damaged_piece_is_named_or_fetched_again(hub, models, aside, monkeypatch):
-    monkeypatch.setattr(cache_checksums, "WORTH_A_THREAD", 0 if aside else 1 << 30)
     remote, url = await serving(hub, monkeypatch)
+    monkeypatch.setattr(threads, "WORTH_A_THREAD", 1 if aside else 1 << 30)
     await tablm.load(url, precision="exact")
     folder = await cache_folder()
     name, span = await piece_at(folder, MIDDLE)
@@ -73,16 +74,18 @@ async def test_a_damaged_piece_is_named_or_fetched_again(hub, models, aside, mon
 
 
 @pytest.mark.targets("chromium", "firefox")
-async def test_a_large_read_is_checked_on_another_thread():
-    checksums = cache_checksums._checksums()
-    async with asyncio.timeout(60):
-        while True:
-            data = browser.scope().Uint8Array.new(browser.to_js(list(range(200))))
-            answer = await checksums.matchAside(data, 64, 5, checksums.compute(data, 64, 5))
-            assert (answer.matches, answer.bytes.to_bytes()) == (True, bytes(range(200)))
-            if not data.length:  # it has been there
-                break
-            await asyncio.sleep(0.05)
+async def test_many_bytes_go_to_another_thread_and_come_back_even_after_an_error(monkeypatch):
+    monkeypatch.setattr(threads, "WORTH_A_THREAD", 200)
+    data = threads.Scratch(browser.to_js(bytes(range(200))))
+    lent = data.bytes
+    digest = await threads.Script("digests.js").call("sha256", data)
+    assert (digest.to_bytes(), lent.length) == (hashlib.sha256(bytes(range(200))).digest(), 0)
+    root = await Folder.root()
+    folder = await root.folder("gone")
+    await root.remove("gone")
+    with pytest.raises(tablm.StorageError, match="NotFoundError"):
+        await folder.write_at_once("file", data, digest)
+    assert data.bytes.to_bytes() == bytes(range(200))
 
 
 async def test_a_table_on_disk_is_checked_as_its_rows_are_read(hub, models, monkeypatch):

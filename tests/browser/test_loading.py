@@ -141,6 +141,7 @@ async def test_a_picked_file_in_many_pieces_with_progress(models, monkeypatch):
 )
 async def test_plain_servers(models, server, monkeypatch):
     replace_in_js(monkeypatch, browser.scope(), "fetch", server)
+    monkeypatch.setattr("tablm.storage.threads.WORTH_A_THREAD", 1 << 30)  # it has its own fetch
     await gives_the_right_tokens(f"{models}llama.gguf", models)
 
 

@@ -62,9 +62,13 @@ class Program:
 
         async def compile_one(each: kernel.Kernel) -> Pipeline:
             writable = tuple(binding.writable for binding in each.buffers)
-            source = kernel.source(each, may_be_wider=not arena.device.subgroup_size)
+            async with rendering:
+                source = kernel.source(each, may_be_wider=not arena.device.subgroup_size)
+                if len(kernels) > 1:  # or a download beside this would wait for them all
+                    await browser.next_turn()
             return await arena.device.compile(each.name, source, writable)
 
+        rendering = asyncio.Lock()
         specialized = [kernel.specialize(step) for step in dispatches]
         kernels = list(dict.fromkeys(each for each, _ in specialized))
         compiled = await asyncio.gather(*map(compile_one, kernels))

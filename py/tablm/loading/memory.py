@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from tablm import browser, gpu
 from tablm.engine import Engine
 from tablm.errors import OutOfMemoryError
-from tablm.generation import stepping
 from tablm.gpu.dry import DryDevice
-from tablm.loading.placement import Placement
+from tablm.loading.placement import Placement, prepare
 from tablm.ops import Tensor
 from tablm.ops.repack import QUANTIZED_AT_LOAD
 from tablm.ops.tensor import as_matrix
@@ -42,7 +41,7 @@ async def gpu_bytes(placement: Placement) -> int:
     """By going through a load that allocates nothing."""
     with gpu.Arena(DryDevice(await gpu.device())) as arena:
         engine, _ = await placement.reserve(arena)
-        await stepping.prepare(engine)
+        await prepare(engine)
         return engine.gpu_bytes
 
 

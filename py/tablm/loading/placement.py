@@ -1,6 +1,7 @@
 """Putting a model on the GPU: at the load, and again after the GPU was lost."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -20,6 +21,8 @@ from tablm.tasks import together
 
 if TYPE_CHECKING:
     from tablm.loading.towers import TowerFiles
+
+HEAD_START_SECONDS = 0.1  # for the first requests to go out, before Python is busy
 
 Mmproj = Callable[[], Awaitable[ModelFiles]] | Literal["auto"] | None  # how to find the tower
 
@@ -68,7 +71,6 @@ class Placement:
 
     async def reserve(self, arena: gpu.Arena) -> tuple[Engine, DiskRows | None]:
         """Give the network its buffers, which are still empty."""
-        arena.variants = await tuning.variants_for(await gpu.device(), wait=False)
         on_disk, rows = self.network.disk_table if self.low_memory else None, None
         if on_disk:
             most_rows = min(MOST_ROWS, self.context)
@@ -110,10 +112,12 @@ class Placement:
 
             async def get_ready(engine: Engine) -> None:
                 """While the weights are on their way. Busy Python would spoil the timings."""
-                await together(stepping.prepare(engine), *(job() for job in meanwhile))
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(downloaded.wait(), HEAD_START_SECONDS)
+                await together(prepare(engine), *(job() for job in meanwhile))
                 await retuning.during_download(engine, downloaded)
 
-            _, table = await together(get_ready(engine), download())
+            table, _ = await together(download(), get_ready(engine))
             if rows:
                 await rows.attach(table)
         except _UnreadableDrafterError as error:
@@ -178,6 +182,12 @@ class Placement:
     def close(self) -> None:
         for files in self.all_files:
             files.close()
+
+
+async def prepare(engine: Engine) -> None:
+    """Choose its kernels and compile them, for which it needs no weights."""
+    engine.arena.variants = await tuning.variants_for(await gpu.device(), wait=False)
+    await stepping.prepare(engine)
 
 
 def _type_on_gpu(name: str, info: TensorInfo, quantize: str | None) -> str:

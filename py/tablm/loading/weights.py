@@ -1,5 +1,6 @@
 """Streaming a file's weights into GPU buffers. Python directs the bytes and never holds them."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -12,13 +13,15 @@ from tablm.gpu.view import round_up
 from tablm.ops import SlicedTensor, Tensor
 from tablm.ops.repack import QUANTIZED_AT_LOAD, quantize, repack
 from tablm.ops.tensor import as_matrix
-from tablm.storage.sources import Scratch, Source
+from tablm.storage.sources import Source
+from tablm.storage.threads import Scratch
 from tablm.tasks import together
 
 Progress = Callable[[int, int], object]  # is given the bytes done and the bytes in all
 
 REQUEST_BYTES = 16 << 20
 REQUESTS_AT_ONCE = 4
+MOST_AHEAD = 4  # times as many, for a large model: they arrive while Python is busy
 LARGEST_GAP = 1 << 20  # unused bytes that are read along with their neighbours
 MOST_PIECE_ROWS = 1 << 15  # within one axis of the repacking grid
 
@@ -157,33 +160,44 @@ async def fill(
     usual = max([REQUEST_BYTES, *(piece.size for piece in pieces)])
     largest_request = min(source.size, usual + 2 * LARGEST_GAP)
 
+    uploads: deque[Awaitable[None]] = deque()
+
     async def work() -> None:
         nonlocal done
-        uploading: Awaitable[None] | None = None
-        scratch = Scratch(browser.scope().ArrayBuffer.new(largest_request))
+        scratch = Scratch(largest_request)
         for start, end, group in requests:
             if all(piece.on_disk for piece in group):
                 blob = await source.blob(start, end - start)
                 kept[start] = blob.slice(0, sum(piece.size for piece in group))
             else:
-                data = await source.view(start, end - start, scratch)
-                for piece in group:
+                data, *converters = await together(
+                    source.view(start, end - start, scratch),
+                    *(_converter(piece, staging, arena) for piece in group),
+                )
+                for piece, converter in zip(group, converters, strict=True):
                     part = data.subarray(piece.offset - start, piece.offset - start + piece.size)
                     if piece.on_disk:
                         kept[piece.offset] = browser.blob([part])
                     else:
-                        await _place(piece, part, staging, arena)
+                        _place(piece, part, converter, staging, arena)
                 # The next fetch overlaps this upload. With no wait, a fast source would pile up.
-                uploading, earlier = arena.finish(), uploading
-                if earlier:
-                    await earlier
+                uploads.append(arena.finish())
+                if len(uploads) > REQUESTS_AT_ONCE:
+                    await uploads.popleft()
             done += sum(piece.size for piece in group)
             if progress:
                 progress(done, total)
 
     if progress:
         progress(0, total)
-    await together(*(work() for _ in range(REQUESTS_AT_ONCE)))
+    affordable = sum(piece.size for piece in pieces if not piece.on_disk) // (16 * REQUEST_BYTES)
+    workers = min(max(affordable, REQUESTS_AT_ONCE), MOST_AHEAD * REQUESTS_AT_ONCE)
+    # Each kind's kernel is compiled now, or the download would wait behind the network's kernels.
+    kinds = {(piece.info.type, piece.rows.dtype, piece.rows.width): piece for piece in pieces}
+    await together(
+        *(work() for _ in range(workers)),
+        *(_converter(piece, staging, arena) for piece in kinds.values()),
+    )
     await arena.finish()
     arena.free(staging.storage)
     return browser.blob([kept[offset] for offset in sorted(kept)])
@@ -198,18 +212,23 @@ def whole_words(part: JsValue) -> JsValue:
     return padded
 
 
-async def _place(piece: Piece, part: JsValue, staging: Tensor, arena: gpu.Arena) -> None:
+async def _converter(piece: Piece, staging: Tensor, arena: gpu.Arena) -> gpu.Program | None:
+    if not piece.needs_kernel:
+        return None
     rows, given = piece.rows, _type_given(piece.info)
+    with gpu.Trace(arena) as trace:
+        if rows.dtype == given:
+            repack(staging, rows)
+        else:
+            quantize(replace(Tensor.empty(rows.shape, given), storage=staging.storage), rows)
+    return await gpu.Program.build(trace)
+
+
+def _place(
+    piece: Piece, part: JsValue, converter: gpu.Program | None, staging: Tensor, arena: gpu.Arena
+) -> None:
     if isinstance(piece.info, AdjustedTensor):
         part = browser.to_js(piece.info.values(part.to_bytes()).astype("<f4").tobytes())
-    if not piece.needs_kernel:
-        arena.write_bytes(rows, whole_words(part))
-    else:
-        with gpu.Trace(arena) as trace:
-            if rows.dtype == given:
-                repack(staging, rows)
-            else:
-                quantize(replace(Tensor.empty(rows.shape, given), storage=staging.storage), rows)
-        program = await gpu.Program.build(trace)
-        arena.write_bytes(staging, whole_words(part))  # no await from here: others share the buffer
-        program.run()
+    arena.write_bytes(staging if converter else piece.rows, whole_words(part))
+    if converter:
+        converter.run()

@@ -21,9 +21,8 @@ from tablm.storage import cache_checksums, cache_manifest, http, locks
 from tablm.storage.cache_manifest import CachedFile, Manifest, read_manifest
 from tablm.storage.cache_pieces import Piece, StoredPieces, parse_piece_name, piece_name
 from tablm.storage.folders import Folder
-from tablm.storage.sources import Scratch
+from tablm.storage.threads import Scratch
 
-MOST_WRITES = 16  # pieces that may wait in memory for the disk, before the download waits too
 PIECE_PATIENCE_MS = 60_000  # for another tab that is downloading the same piece
 
 
@@ -55,8 +54,8 @@ class Entry:
         self._damaged: set[str] = set()  # the names of files that are yet to be written again
         self._folder: Folder | None = None
         self._pending: Manifest | None = None  # of the load that is under way
-        self._early: dict[tuple[str, range], JsValue] | None = {}  # downloaded before `start`
-        self._writes: set[asyncio.Future[None]] = set()
+        self._early: dict[tuple[str, range], Scratch] | None = {}  # downloaded before `start`
+        self._writes: set[asyncio.Future[object]] = set()
         self._in_use = False  # by a loaded model, for which the readers stay open
         self._readers: dict[str, JsValue] = {}
         weakref.finalize(self, _close_all, self._readers)
@@ -102,19 +101,20 @@ class Entry:
             self.problem = str(error)
         for (file_id, span), data in early.items():
 
-            async def given(data: JsValue = data) -> JsValue:
+            async def given(data: Scratch = data) -> Scratch:
                 return data
 
-            await self.obtain(file_id, span, given)
+            self._begin_write(self.obtain(file_id, span, given))
 
     async def obtain(
-        self, file_id: str, span: range, download: Callable[[], Awaitable[JsValue]]
-    ) -> JsValue | Piece:
-        """An ArrayBuffer from `download`, or the piece if another tab has just stored it."""
+        self, file_id: str, span: range, download: Callable[[], Awaitable[Scratch]]
+    ) -> Scratch | Piece:
+        """What `download` gives, once it is stored; or the piece if another tab has just stored it."""
         name = piece_name(file_id, span)
         if self._early is not None:
-            data = self._early[file_id, span] = await download()
-            self.pieces[file_id].add(Piece(span.start, span.stop, browser.blob([data])))
+            data = await download()
+            self._early[file_id, span] = Scratch(data.bytes)  # a copy
+            self.pieces[file_id].add(Piece(span.start, span.stop, browser.blob([data.bytes])))
             return data
         if self.problem or not self._folder:
             return await download()
@@ -123,12 +123,8 @@ class Entry:
             if stored := await self._adopt(name):
                 return stored
             data = await download()
-            while len(self._writes) >= MOST_WRITES:
-                await asyncio.wait(self._writes, return_when=asyncio.FIRST_COMPLETED)
-            write = asyncio.ensure_future(self._write(self._folder, name, data, release))
-            self._writes.add(write)
-            write.add_done_callback(self._writes.discard)
-            release = None
+            write, release = self._begin_write(self._write(self._folder, name, data, release)), None
+            await asyncio.shield(write)
             return data
         finally:
             if release:
@@ -228,13 +224,19 @@ class Entry:
                 return piece
         return None
 
+    def _begin_write(self, job: Awaitable[object]) -> asyncio.Future[object]:
+        self._writes.add(write := asyncio.ensure_future(job))
+        write.add_done_callback(self._writes.discard)
+        return write
+
     async def _write(
-        self, folder: Folder, name: str, data: JsValue, release: locks.Release | None
+        self, folder: Folder, name: str, data: Scratch, release: locks.Release | None
     ) -> None:
         try:
             # Without the lock, another tab may have stored it meanwhile.
             if release or not await self._adopt(name):
-                await folder.write_at_once(name, data, cache_checksums.checksums_of(name, data))
+                checksums = await cache_checksums.checksums_of(name, data)
+                await folder.write_at_once(name, data, checksums)
                 self._damaged.discard(name)
                 await self._adopt(name)
         except Error as error:

@@ -5,7 +5,8 @@ from tablm.browser import JsValue
 from tablm.errors import SourceError
 from tablm.storage.cache_entry import Entry
 from tablm.storage.cache_pieces import Piece
-from tablm.storage.sources import Scratch, Source
+from tablm.storage.sources import Source
+from tablm.storage.threads import Scratch
 
 
 class CachedSource(Source):
@@ -53,14 +54,13 @@ class CachedSource(Source):
         self, span: range, piece: Piece | None, scratch: Scratch | None = None
     ) -> JsValue:
         """A Uint8Array, from the piece, or downloaded if there is none."""
-        new_array = browser.scope().Uint8Array.new
         if not piece:
-            found = await self._entry.obtain(self._id, span, lambda: self._download(span))
-            return await self._read(span, found) if isinstance(found, Piece) else new_array(found)
+            found = await self._entry.obtain(self._id, span, lambda: self._download(span, scratch))
+            return await self._read(span, found) if isinstance(found, Piece) else found.bytes
         try:
             data = await self._entry.read(self._id, piece, span, scratch)
         except browser.js_error():  # the copy has been deleted meanwhile
-            return new_array(await self._download(span))
+            return (await self._download(span, scratch)).bytes
         if data is None:
             whole = await self._replace(piece)
             return whole.subarray(span.start - piece.start, span.stop - piece.start)
@@ -75,8 +75,10 @@ class CachedSource(Source):
                 f"to {damaged.stop:,} could not be downloaded again. {error}"
             ) from None
 
-    async def _download(self, span: range) -> JsValue:
-        return await self._remote.fetch(span.start, span.stop - span.start)
+    async def _download(self, span: range, scratch: Scratch | None) -> Scratch:
+        data = scratch or Scratch()
+        data.bytes = await self._remote.view(span.start, span.stop - span.start, data)
+        return data
 
 
 def _slice(span: range, piece: Piece) -> JsValue:

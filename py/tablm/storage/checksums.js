@@ -1,5 +1,5 @@
 // XXH32 of each block of some bytes. It runs at several GB/s, which crypto.subtle's digests do not.
-(function checksums(isHelper) {
+(() => {
   const [P1, P2, P3, P4, P5] = [0x9e3779b1 | 0, 0x85ebca77 | 0, 0xc2b2ae3d | 0, 0x27d4eb2f, 0x165667b1];
   const rotate = (value, bits) => (value << bits) | (value >>> (32 - bits));
   const round = (sum, word) => Math.imul(rotate((sum + Math.imul(word, P2)) | 0, 13), P1);
@@ -40,30 +40,5 @@
     return compute(bytes, blockBytes, firstSeed).every((sum, block) => sum === wanted[block]);
   }
 
-  if (isHelper) {
-    self.onmessage = ({ data: { bytes, settings }, ports: [port] }) =>
-      port.postMessage({ bytes, matches: match(bytes, ...settings) }, [bytes.buffer]);
-    return self.postMessage("ready");
-  }
-
-  // This same code in a worker. Until that has started, or if the page forbids it, checks are made here.
-  let helper, helperIsReady;
-
-  /** As `match`, while this thread reads on. The buffer moves, so the bytes are given back too. */
-  async function matchAside(bytes, ...settings) {
-    if (!helper) {
-      const source = new Blob([`(${checksums})(true)`], { type: "text/javascript" });
-      helper = new Worker(URL.createObjectURL(source));
-      helper.onmessage = () => (helperIsReady = true);
-      helper.onerror = (event) => event.preventDefault();
-    }
-    if (!helperIsReady) return { bytes, matches: match(bytes, ...settings) };
-    const { port1, port2 } = new MessageChannel();
-    helper.postMessage({ bytes, settings }, [bytes.buffer, port2]);
-    const { data } = await new Promise((resolve) => (port1.onmessage = resolve));
-    port1.close();
-    return data;
-  }
-
-  return { compute, match, matchAside };
-})(false);
+  return { compute, match };
+})();

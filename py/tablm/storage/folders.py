@@ -7,8 +7,10 @@ from typing import Self
 from tablm import browser
 from tablm.browser import JsValue
 from tablm.errors import StorageError
+from tablm.storage.threads import Scratch, Script
 from tablm.tasks import seen_through
 
+_FILES = Script("files.js")
 _FULL = (
     "The browser's storage is full. What was saved before is unharmed. "
     "Delete old runs or cached models, or free some disk space, and try again."
@@ -44,8 +46,8 @@ def _close(access: JsValue) -> None:
 
 
 class Folder:
-    def __init__(self, handle: JsValue) -> None:
-        self._handle = handle
+    def __init__(self, handle: JsValue, path: tuple[str, ...] = ()) -> None:
+        self._handle, self._path = handle, path
 
     @classmethod
     async def root(cls) -> "Folder":
@@ -63,7 +65,8 @@ class Folder:
         """It is made if it is not there."""
         with _explained():
             options = browser.to_js({"create": True})
-            return type(self)(await self._handle.getDirectoryHandle(name, options))
+            handle = await self._handle.getDirectoryHandle(name, options)
+            return type(self)(handle, (*self._path, name))
 
     async def names(self) -> list[str]:
         with _explained():
@@ -90,24 +93,15 @@ class Folder:
                 raise
             await seen_through(stream.close())
 
-    async def write_at_once(self, name: str, *parts: JsValue) -> None:
+    async def write_at_once(self, name: str, data: Scratch, tail: JsValue) -> None:
         """In a worker it is much quicker than `writing`, but a fault may leave the file short."""
         if not hasattr(browser.scope(), "FileSystemSyncAccessHandle"):
             async with self.writing(name) as stream:
-                for part in parts:
+                for part in data.bytes, tail:
                     await stream.write(part)
             return
         with _explained():
-            handle = await self._handle.getFileHandle(name, browser.to_js({"create": True}))
-            access = await seen_through(handle.createSyncAccessHandle(), _close)
-            try:
-                access.truncate(0)
-                if any(
-                    access.write(part) != part.byteLength for part in parts
-                ):  # how Firefox reports it
-                    raise StorageError(_FULL)
-            finally:
-                access.close()
+            await seen_through(_FILES.call("write", data, tail, (*self._path, name)))
 
     async def reader(self, name: str) -> JsValue | None:
         """A handle to `read` and `close`, which is several times quicker than a File.

@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import contextvars
-import functools
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urljoin, urlsplit
 
@@ -15,6 +13,7 @@ from tablm import browser
 from tablm.browser import JsValue
 from tablm.errors import MissingFileError, SourceError, UsageError
 from tablm.storage import hub
+from tablm.storage.threads import Scratch, Script
 
 T = TypeVar("T")
 
@@ -23,6 +22,7 @@ SILENCE_SECONDS = 30.0
 LONGEST_WAIT = 60.0  # that a server may ask for
 TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
+_TRANSFER = Script("transfer.js")
 _on_retry: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar("on_retry")
 
 
@@ -44,11 +44,6 @@ def reporting_retries(report: Callable[[], None]) -> Iterator[None]:
         _on_retry.reset(token)
 
 
-@functools.cache
-def _transfer_class() -> JsValue:
-    return browser.evaluate((Path(__file__).parent / "transfer.js").read_text("utf-8"))
-
-
 def absolute(url: str) -> str:
     """Relative URLs start at the page. A worker of web/tablm.js is told which that is."""
     scope = browser.scope()
@@ -67,6 +62,27 @@ def shown(url: str) -> str:
 
 
 @dataclass
+class Delivery:
+    """In place of a transfer, for a range that is read into `scratch` before Python sees its head."""
+
+    scratch: Scratch
+    filled: int = 0  # the range goes after these bytes
+    count: int = 0  # that the last try brought
+    has_more: bool = False
+    failure: str | None = None
+
+    async def start(self, url: str, options: JsValue, patience_ms: float) -> JsValue:
+        got = await _TRANSFER.call(
+            "deliver", self.scratch, self.filled, url, options, patience_ms
+        )
+        self.count, self.has_more, self.failure = got.count, got.hasMore, got.failure
+        return got.response
+
+    def abort(self) -> None:
+        """It has ended with `start`."""
+
+
+@dataclass
 class Reply:
     """A response whose body is still to come. A `with` block ends its download."""
 
@@ -79,7 +95,7 @@ class Reply:
         return int(self.response.status)
 
     def header(self, name: str) -> str:
-        return self.response.headers.get(name) or ""
+        return self.response.headers.get(name.lower()) or ""
 
     def broke_off(self) -> TransientError:
         cause = self.transfer.failure or "it ended early"
@@ -113,7 +129,9 @@ class Client:
     hasty: bool = False  # one short try, for when there is a copy to fall back on
     reached: bool = False  # the server has answered before, so the address is not to blame
 
-    async def request(self, url: str, span: slice | None = None) -> Reply:
+    async def request(
+        self, url: str, span: slice | None = None, delivery: Delivery | None = None
+    ) -> Reply:
         """One try. No header but Range goes to other hosts, since more would need a preflight.
 
         Without a `span` the body may come compressed, and Content-Length is then not its size.
@@ -127,11 +145,12 @@ class Client:
         options = browser.to_js(
             {"headers": headers, "cache": cache, "referrerPolicy": "no-referrer"}
         )
-        transfer = _transfer_class().new(1000 * SILENCE_SECONDS / (10 if self.hasty else 1))
+        patience_ms = 1000 * SILENCE_SECONDS / (10 if self.hasty else 1)
+        transfer = delivery or _TRANSFER.here.Transfer.new()
         try:
-            response = await transfer.start(url, options)
+            response = await transfer.start(url, options, patience_ms)
             if not response and "Authorization" in headers:
-                return await self._without_token(url, span)
+                return await self._without_token(url, span, delivery)
             if not response:
                 message = _unreachable(url, transfer.failure, self.reached)
                 raise TransientError(message, unreachable=True)
@@ -143,10 +162,10 @@ class Client:
             raise
         return reply
 
-    async def _without_token(self, url: str, span: slice | None) -> Reply:
+    async def _without_token(self, url: str, span: slice | None, delivery: Delivery | None) -> Reply:
         """After a request with a token, Firefox asks the Hub's CDN for a preflight too."""
         try:
-            return await replace(self, token=None).request(url, span)
+            return await replace(self, token=None).request(url, span, delivery)
         except TransientError:
             raise
         except SourceError:

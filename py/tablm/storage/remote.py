@@ -10,8 +10,9 @@ from tablm import browser
 from tablm.browser import JsValue
 from tablm.errors import ChangedFileError, SourceError, UsageError
 from tablm.storage import http, hub
-from tablm.storage.http import Client, Reply
+from tablm.storage.http import Client, Delivery, Reply
 from tablm.storage.sources import PIECE_BYTES, BlobSource, Source, is_file
+from tablm.storage.threads import Scratch
 
 HEADWAY = 64 << 10  # bytes. A try that brings this many does not count as a failure
 
@@ -47,25 +48,29 @@ class UrlSource(Source):
         self._spooling = asyncio.Lock()
 
     async def fetch(self, offset: int, length: int) -> JsValue:
-        data, filled = browser.scope().Uint8Array.new(length), 0
+        return (await self.view(offset, length)).buffer
+
+    async def view(self, offset: int, length: int, scratch: Scratch | None = None) -> JsValue:
+        delivery, end = Delivery(scratch := scratch or Scratch()), offset + length
+        scratch.resize(length)
 
         async def attempt() -> None:
-            nonlocal filled
-            reply = await self._client.request(self._url, slice(offset + filled, offset + length))
-            with reply.reading():
-                self._check(reply, offset + filled)
-                if not self.ranged:
-                    return
-                count = await reply.transfer.fill(data.subarray(filled))
-                filled += count
-                if filled == length:
-                    await self._finish(reply, offset + length)
-                elif count < HEADWAY:
-                    raise reply.broke_off()
+            start = offset + delivery.filled
+            reply = await self._client.request(self._url, slice(start, end), delivery)
+            self._check(reply, start)
+            if not self.ranged:
+                return
+            delivery.filled += delivery.count
+            if delivery.filled == length:
+                self._check_end(end, delivery.has_more)
+            elif delivery.count < HEADWAY:
+                raise reply.broke_off()
 
-        while self.ranged and filled < length:
+        while self.ranged and delivery.filled < length:
             await self._client.retrying(attempt)
-        return data.buffer if filled == length else await self._from_spool(offset, length)
+        if delivery.filled == length:
+            return scratch.bytes
+        return browser.scope().Uint8Array.new(await self._from_spool(offset, length))
 
     def rest(self) -> None:
         """End the download that is open, and let go of what it brought."""
@@ -85,8 +90,8 @@ class UrlSource(Source):
         if self.ranged and start and int(start[1]) != offset:
             raise SourceError(f"The server sent another part of {self.name} than was asked for.")
 
-    async def _finish(self, reply: Reply, end: int) -> None:
-        if await reply.transfer.hasMore() and end == self.size:
+    def _check_end(self, end: int, has_more: bool) -> None:
+        if has_more and end == self.size:
             raise SourceError(
                 f"The server sent more of {self.name} than it announced, as one does that always "
                 "compresses. Download the file and pick it."
@@ -114,7 +119,7 @@ class UrlSource(Source):
             if piece.size < min(left, PIECE_BYTES):
                 raise reply.broke_off()
             if left <= PIECE_BYTES:
-                await self._finish(reply, self.size)
+                self._check_end(self.size, await reply.transfer.hasMore())
         except BaseException:
             reply.transfer.abort()
             raise

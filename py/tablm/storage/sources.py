@@ -2,20 +2,13 @@
 
 import bisect
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 from tablm import browser
 from tablm.browser import JsValue
 from tablm.errors import SourceError
+from tablm.storage.threads import Scratch
 
 PIECE_BYTES = 16 << 20
-
-
-@dataclass
-class Scratch:
-    """An ArrayBuffer to read into again and again, as fresh memory takes several times as long."""
-
-    buffer: JsValue  # another object, once it has been to a worker and back
 
 
 class Source(ABC):

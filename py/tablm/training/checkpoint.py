@@ -1,9 +1,12 @@
 """A checkpoint file: safetensors that holds a whole run, and ends in a checksum."""
 
+import asyncio
 import hashlib
+import itertools
 import json
 import struct
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Generic, TypeVar
@@ -17,11 +20,14 @@ from tablm.formats.stamp import check_stamp, stamp
 from tablm.loading import weights
 from tablm.ops import Tensor
 from tablm.storage.sources import Source
+from tablm.storage.threads import Scratch, Script
 from tablm.training.history import Accuracy, Evaluation, History, Sample, Step
 from tablm.training.schedule import Schedule
 from tablm.training.settings import Settings
 
 PIECE_BYTES = 16 << 20
+PIECES_AHEAD = 12
+_HASHERS = [Script("digests.js") for _ in range(3)]
 
 S = TypeVar("S", bound=Settings)
 
@@ -104,10 +110,23 @@ async def write(
     metadata = {**stamp("checkpoint"), "summary": json.dumps(summary)}
     await put_bytes(safetensors.header_bytes(contents, metadata))
     await put_bytes(history.table)
-    for tensor in tensors.values():
-        for start, size in _pieces(tensor.extent):
-            part = replace(tensor, shape=(size // 4,), offset=tensor.offset + start)
-            await put(await arena.read_bytes(part))
+
+    async def read(part: Tensor, hasher: Script) -> tuple[JsValue, JsValue]:
+        data = Scratch(await arena.read_bytes(part))
+        return await hasher.call("sha256", data), data.bytes
+
+    parts = (
+        replace(tensor, shape=(size // 4,), offset=tensor.offset + start)
+        for tensor in tensors.values()
+        for start, size in _pieces(tensor.extent)
+    )
+    reads = map(asyncio.ensure_future, map(read, parts, itertools.cycle(_HASHERS)))
+    ahead = deque(itertools.islice(reads, PIECES_AHEAD))
+    while ahead:
+        digest, piece = await ahead.popleft()
+        ahead.extend(itertools.islice(reads, 1))
+        checksum._sum.update(digest.to_bytes())
+        await send(piece)
     for text in texts.values():
         await put_bytes(text)
     await send(browser.to_js(checksum.value()))

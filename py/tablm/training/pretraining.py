@@ -1,6 +1,6 @@
 """`tablm.pretrain`: starting a run, or going on with a saved one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Coroutine
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -8,10 +8,11 @@ from typing import Any
 from tablm import gpu, tuning
 from tablm.engine import Engine
 from tablm.errors import UsageError
-from tablm.generation import Model, Sampling
+from tablm.generation import Model, Sampling, stepping
 from tablm.loading import weights
 from tablm.loading.saved_model import open_saved_model
 from tablm.storage.remote import open_source
+from tablm.tasks import together
 from tablm.training import fit, resuming
 from tablm.training.checkpoint import Checkpoint
 from tablm.training.config import Config, preset_config
@@ -32,6 +33,16 @@ class PretrainingRun(Run):
     task = "pretrain"
     config: Config
     data: Dataset
+
+    async def _get_ready(self, filling: Coroutine[Any, Any, object]) -> "PretrainingRun":
+        """While the GPU compiles the steps, Python has time for the weights and for the kernels of
+        a sample, which would hold up the steps later. A software GPU has no cores to spare.
+        """
+        jobs = [self._trainer.compile(), filling]
+        if self.config.sample_every and not self._trainer.arena.device.is_software:
+            jobs.append(stepping.prepare(self.model.engine))
+        await together(*jobs)
+        return self
 
     async def _reserve(self) -> Pretrainer:
         old = self._trainer
@@ -132,12 +143,11 @@ async def _start(
     )
     variants = await tuning.variants_for(await gpu.device())
     trainer = await _reserve(config, variants, model.tensors if model else (), loss)
-    await trainer.compile()
-    if model:
-        await weights.fill(trainer.network.parameters(), model.tensors, model.file, trainer.arena)
-    else:
-        await trainer.initialize()
-    return PretrainingRun(trainer, data, store, History())
+    return await PretrainingRun(trainer, data, store, History())._get_ready(
+        weights.fill(trainer.network.parameters(), model.tensors, model.file, trainer.arena)
+        if model
+        else trainer.initialize()
+    )
 
 
 async def _resume(
@@ -161,7 +171,6 @@ async def _resume(
     stored = [name.removeprefix("weights/") for name in saved.header.tensors if "/" in name]
     variants = await resuming.variants(snapshot.variants, store.name)
     trainer = await _reserve(config, variants, stored, loss)
-    await trainer.compile()
-    await saved.restore(trainer.optimizer.lasting(), trainer.arena)
     finish_from = resuming.finish_from(snapshot, config)
-    return PretrainingRun(trainer, data, store, snapshot.history, finish_from)
+    run = PretrainingRun(trainer, data, store, snapshot.history, finish_from)
+    return await run._get_ready(saved.restore(trainer.optimizer.lasting(), trainer.arena))

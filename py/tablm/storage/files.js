@@ -1,0 +1,18 @@
+// Writes a file through a synchronous handle, which only workers have.
+({
+  /** The file at `path` becomes `bytes` and then `tail`. */
+  async write(bytes, tail, path) {
+    let folder = await navigator.storage.getDirectory();
+    for (const name of path.slice(0, -1)) folder = await folder.getDirectoryHandle(name);
+    const file = await folder.getFileHandle(path.at(-1), { create: true });
+    const access = await file.createSyncAccessHandle();
+    try {
+      access.truncate(0);
+      if ([bytes, tail].some((part) => access.write(part) !== part.byteLength)) {
+        throw new DOMException("The write fell short", "QuotaExceededError"); // Firefox throws none
+      }
+    } finally {
+      access.close();
+    }
+  },
+});
