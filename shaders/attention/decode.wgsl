@@ -13,6 +13,10 @@ enable subgroups;
 {{ reduction("team_total", "sum", threads, lanes, subgroup, "f32", may_be_wider=may_be_wider) }}
 {{ reduction("team_peak", "max", threads, lanes, subgroup, "f32", may_be_wider=may_be_wider) }}
 
+{% if prepares is defined %}
+{% include "attention/head_steps.wgsl" %}
+{% endif %}
+
 const HIDDEN = -1e30f;
 {% if teams > 1 %}
 const_assert {{ teams }} <= {{ lanes }};
@@ -27,6 +31,12 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   let team = thread / {{ lanes }}u % {{ teams }}u;
   let head = group.x * {{ heads }}u + thread / {{ lanes * teams }}u;
   let row = group.y;
+{% if prepares is defined %}
+  // The first part is q. Workgroups that share a key and a value each store the same bits of them.
+  let part = thread / {{ quads }}u;
+  prepare_head(part, row, select(head / {{ q.width // k.width }}u, head, part == 0u), thread);
+  storageBarrier();
+{% endif %}
   let column = head / {{ q.width // k.width }}u * {{ quads }}u + lane;
   {% for i in range(own) %}
   let query{{ i }} = q(row, head * {{ quads }}u + {{ i * lanes }}u + lane) * {{ scale }};

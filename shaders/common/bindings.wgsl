@@ -2,7 +2,7 @@
    calls, so that no kernel knows how a tensor is typed, strided or offset:
 
      numbers     x(row, quad) -> vec4f, with zeros past the width; store_x(row, quad, value)
-     quantized   w(row, run) -> Run, or the same as w_paired(row, vec2u(run / 2, run % 2))
+     quantized   w(row, run) -> Run, or the same as w_at(row, digits_of(run))
      BITS        x(row, word) -> vec4u; store_x(row, word, bits)
      KV8         x(row, quad) -> vec4f; store_x_bytes(row, quad, word); store_x_scales(row, pair, word)
      GRID        x(index) -> one or two words
@@ -66,14 +66,20 @@ fn write_{{ b.name }}(row: u32, quad: u32, value: vec4f) {
 {% macro quantized(b, type) %}
 {% set runs, words, slot = b.layout.block_weights // 16, b.layout.body_bytes // 16, b.layout.extra_slot %}
 array<vec4u>;
-fn {{ b.name }}(row: u32, run: u32) -> Run { return {{ b.name }}_paired(row, vec2u(run / 2u, run % 2u)); }
+fn {{ b.name }}(row: u32, run: u32) -> Run { return {{ b.name }}_at(row, digits_of(run)); }
 
-// What depends only on `pair` is done once for both its runs. Compilers do not see that in run / 2.
-fn {{ b.name }}_paired(row: u32, place: vec2u) -> Run {
+fn {{ b.name }}_at(row: u32, digits: Digits) -> Run {
   let start = {{ b.start // 16 }}u + row * {{ b.stride // 16 }}u;
-  let block = place.x / {{ runs // 2 }}u;
-  let pair = place.x % {{ runs // 2 }}u;
-  let second = place.y;
+  {% if runs >= 8 %}
+  let block = digits.eights / {{ runs // 8 }}u;
+  let side = digits.eights % {{ runs // 8 }}u;
+  let pair = 4u * side + 2u * digits.fours + digits.twos;
+  {% else %}
+  let pairs = 4u * digits.eights + 2u * digits.fours + digits.twos;
+  let block = pairs / {{ runs // 2 }}u;
+  let pair = pairs % {{ runs // 2 }}u;
+  {% endif %}
+  let second = digits.ones;
   let run = 2u * pair + second;
   let body = start + block * {{ words }}u;
   {% if slot %}

@@ -5,6 +5,17 @@ struct Run {
   offset: f32,
 }
 
+// A run's number in its row. Neighbouring runs share loads and scales, which a compiler sees only
+// when they are computed from the same digits, and not from run / 2.
+struct Digits {
+  eights: u32,
+  fours: u32,
+  twos: u32,
+  ones: u32,
+}
+
+fn digits_of(run: u32) -> Digits { return Digits(run / 8u, run / 4u % 2u, run / 2u % 2u, run % 2u); }
+
 fn byte_values(word: u32) -> vec4f {
   return vec4f((vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(0xffu));
 }
@@ -37,10 +48,10 @@ fn half_value(bits: u32) -> f32 {
 
 // Q4_K and Q5_K open with two f16 factors, then a 6-bit scale and minimum for each of 8 groups.
 // The last four groups keep their top two bits above those of the first four.
-fn k_quant_run(bytes: vec4u, head: vec4u, group: u32) -> Run {
-  let low = head.yz >> vec2u(group % 4u * 8u);
-  let nibbles = vec2u(head.w) >> (group % 4u * 8u + vec2u(0u, 4u));
-  let late = (nibbles & vec2u(15u)) | ((low >> vec2u(2u)) & vec2u(48u));
-  let six_bits = vec2f(select(low & vec2u(63u), late, group >= 4u));
+fn k_quant_run(bytes: vec4u, head: vec4u, digits: Digits) -> Run {
+  let early = head.yz & vec2u(0x3f3f3f3fu);
+  let late = (vec2u(head.w, head.w >> 4u) & vec2u(0x0f0f0f0fu)) | ((head.yz >> vec2u(2u)) & vec2u(0x30303030u));
+  let four = select(early, late, digits.eights % 2u == 1u);
+  let six_bits = vec2f((four >> vec2u(16u * digits.fours + 8u * digits.twos)) & vec2u(0xffu));
   return Run(bytes, half_value(head.x) * six_bits.x, half_value(head.x >> 16u) * six_bits.y);
 }

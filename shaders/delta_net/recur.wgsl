@@ -43,6 +43,10 @@ fn key_head_of(head: u32) -> u32 {
   return head {{ "/ %du" % (value_heads // key_heads) if grouped else "%% %du" % key_heads }};
 }
 
+fn is_first_of_key_head(head: u32) -> bool {
+  return {{ "head %% %du == 0u" % (value_heads // key_heads) if grouped else "head < %du" % key_heads }};
+}
+
 fn as_quad(four: array<f32, 4>) -> vec4f {
   return vec4f(four[0], four[1], four[2], four[3]);
 }
@@ -51,13 +55,21 @@ fn softplus(x: f32) -> f32 {
   return max(x, 0.0) + log(1.0 + exp(-abs(x)));
 }
 
+// In a step, the convolution before this kernel is done here: see fusion/delta_net.py.
+{% if taps is defined %}
+{% include "delta_net/taps.wgsl" %}
+{% else %}
+fn convolved(way: Route, origin: u32, row: u32, quad: u32, stores: bool) -> vec4f { return qkv(origin + row, quad); }
+{% endif %}
+
 // Fills `queries`, `keys`, `values` and `factors`. `loaders` threads share a row.
-fn stage(first_row: u32, count: u32, head: u32, first_quad: u32, thread: u32) {
+fn stage(way: Route, origin: u32, first_row: u32, count: u32, head: u32, first_quad: u32, thread: u32) {
+  let leads_keys = first_quad % {{ value_size // 4 }}u == 0u && is_first_of_key_head(head);
   let step = thread / {{ loaders }}u;
   let loader = thread % {{ loaders }}u;
   var gates = vec4f();
   if (step < count) {
-    let row = first_row + step;
+    let row = origin + first_row + step;
     let at = head / 4u;
     let gate_quads = mat4x4f(beta(row, at), alpha(row, at), alpha_bias(0u, at), rate(0u, at));
     gates = transpose(gate_quads)[head % 4u];
@@ -66,8 +78,8 @@ fn stage(first_row: u32, count: u32, head: u32, first_quad: u32, thread: u32) {
     {% for first in range(0, quads, loaders) %}
     {{ "if (loader < %du) " % (quads - first) if first + loaders > quads else "" }}{
       let quad = loader + {{ first }}u;
-      let q = qkv(row, start + quad);
-      let k = qkv(row, {{ key_heads * quads }}u + start + quad);
+      let q = convolved(way, origin, first_row + step, start + quad, leads_keys);
+      let k = convolved(way, origin, first_row + step, {{ key_heads * quads }}u + start + quad, leads_keys);
       queries[step][quad / {{ lanes }}u][quad % {{ lanes }}u] = q;
       keys[step][quad / {{ lanes }}u][quad % {{ lanes }}u] = k;
       sums += vec3f(dot(k, k), dot(q, q), dot(q, k));
@@ -75,9 +87,10 @@ fn stage(first_row: u32, count: u32, head: u32, first_quad: u32, thread: u32) {
     {% endfor %}
     products[step][loader] = sums;
   }
-  for (var i = thread; i < count * {{ columns // 4 }}u; i += {{ threads }}u) {
+  // The last threads take v, as the first are busy with q and k.
+  for (var i = {{ threads - 1 }}u - thread; i < count * {{ columns // 4 }}u; i += {{ threads }}u) {
     let quad = {{ 2 * key_heads * quads }}u + first_quad + i % {{ columns // 4 }}u;
-    values[i] = qkv(first_row + i / {{ columns // 4 }}u, quad);
+    values[i] = convolved(way, origin, first_row + i / {{ columns // 4 }}u, quad, true);
   }
   workgroupBarrier();
   if (step < count && loader == 0u) {
@@ -132,7 +145,7 @@ fn main(
 
   for (var start = 0u; start < way.rows; start += {{ steps }}u) {
     let count = min({{ steps }}u, way.rows - start);
-    stage(origin + start, count, head, first_column / 4u, thread);
+    stage(way, origin, start, count, head, first_column / 4u, thread);
 
     for (var step = 0u; step < count; step++) {
       // Both products are taken with the old S, so that the lanes meet once and not twice.
@@ -173,7 +186,7 @@ fn main(
       if (start + step >= sure_rows(way) && group.x == 0u && column == 0u) {
         let note = note_at(start + step - sure_rows(way));
         if (lane == 0u) { store_matrices(way.last, note + DECAYS_IN_NOTE + head, vec4f(f.decay)); }
-        if ({{ "head %% %du == 0u" % (value_heads // key_heads) if grouped else "head < %du" % key_heads }}) {
+        if (is_first_of_key_head(head)) {
           for (var i = 0u; i < {{ held }}u; i++) { store_matrices(way.last, note + own_keys + i * {{ lanes }}u, keys[step][i][lane]); }
         }
       }

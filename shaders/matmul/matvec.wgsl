@@ -57,7 +57,7 @@
     let early{{ turn }}_{{ p }} = {{ fetch(p, "min(%du + lane, %du)" % (turn * lanes, pieces - 1)) }};
     {% endfor %}
     {% endfor %}
-    {{ "prepare(first_x, index == 0u, thread); // while those loads travel" if prologue }}
+    {{ "prepare(first_x, 0u, index == 0u, thread); // while those loads travel" if prologue }}
     {% for p in numbers %}
     var sums{{ p }}: array<vec4f, {{ x_rows }}>;
     {% endfor %}

@@ -1,17 +1,19 @@
-{# A piece is what a mat-vec's thread takes from each of its `share` rows of w in one turn: a run or
-   a pair of them, or a quad of floats. This defines fetchN(rows, piece), and
+{# A piece is what a mat-vec's thread takes from each of its `share` rows of w in one turn: 1, 2, 4 or 8
+   runs, or a quad of floats. This defines fetchN(rows, piece), and
    plus_productsN(sums, fetched, row, piece) with that row of x, which is floats or blocks of bytes.
    Each fma is spelled out, lest a compiler round differently for another number of rows. #}
 {% macro piece_functions(p, x, w, share, runs) %}
 {% if w.layout.quantized %}
-fn place_of{{ p }}(piece: u32, i: u32) -> vec2u {
-  return vec2u({{ "piece, i" if runs == 2 else "piece / 2u, piece % 2u" }});
+fn digits_in{{ p }}(piece: u32, i: u32) -> Digits {
+  let first = digits_of({{ runs }}u * piece);
+  let more = digits_of(i);
+  return Digits(piece / {{ 8 // runs }}u, {{ "more" if runs > 4 else "first" }}.fours, {{ "more" if runs > 2 else "first" }}.twos, {{ "more" if runs > 1 else "first" }}.ones);
 }
 
 fn fetch{{ p }}(rows: vec4u, piece: u32) -> array<Run, {{ share * runs }}> {
   return array(
     {% for i in range(runs) %}
-    {% for r in range(share) %}{{ w.name }}_paired(rows[{{ r }}], place_of{{ p }}(piece, {{ i }}u)), {% endfor %}
+    {% for r in range(share) %}{{ w.name }}_at(rows[{{ r }}], digits_in{{ p }}(piece, {{ i }}u)), {% endfor %}
 
     {% endfor %}
   );
@@ -20,21 +22,22 @@ fn fetch{{ p }}(rows: vec4u, piece: u32) -> array<Run, {{ share * runs }}> {
 // Scale and offset are applied once to a sum, not to each weight.
 fn plus_products{{ p }}(so_far: vec4f, fetched: array<Run, {{ share * runs }}>, row: u32, piece: u32) -> vec4f {
   var sums = so_far;
-  {% set sharing = 2 if x.dtype == "BITS" and runs == 2 and w.layout.scale_weights == 32 else 1 %}
+  {% set sharing = 2 if x.dtype == "BITS" and runs > 1 and w.layout.scale_weights == 32 else 1 %}
   {% for first in range(0, runs, sharing) %}
   {
-    let place = place_of{{ p }}(piece, {{ first }}u);
+    let place = vec2u({{ "piece / 2u, piece % 2u" if runs == 1 else "piece, %du" % first }});
+    let word = {{ [3 * runs // 2, 3] | max }}u * place.x + {{ first // 2 * 3 }}u;
     {% for r in range(share) %}
     let run{{ r }} = fetched[{{ share * first + r }}];
     {% endfor %}
   {% if x.dtype == "BITS" %}
     {# A byte over 127 would read as negative, so its top bit is flipped, which takes off 128. #}
     {% set flips = w.layout.zero == 128 %}
-    let terms = bitcast<vec4f>({{ x.name }}(row, place.x * 3u + 2u));
-    let x_sum = {{ "terms.y" if sharing == 2 else "select(terms.z, terms.w, place.y == 1u)" }};
+    let terms = bitcast<vec4f>({{ x.name }}(row, word + 2u));
+    let x_sum = {{ "terms.y" if sharing == 2 else "select(terms.z, terms.w, place.y % 2u == 1u)" }};
     var dots = vec4i();
     {% for i in range(sharing) %}
-    let xs{{ i }} = {{ x.name }}(row, place.x * 3u + place.y + {{ i }}u);
+    let xs{{ i }} = {{ x.name }}(row, word + place.y % 2u + {{ i }}u);
     {% for r in range(share) %}
     {% for word in range(4) %}
     dots[{{ r }}] += dot4I8Packed(xs{{ i }}[{{ word }}], fetched[{{ share * (first + i) + r }}].bytes[{{ word }}]{{ " ^ 0x80808080u" if flips }});
@@ -50,7 +53,7 @@ fn plus_products{{ p }}(so_far: vec4f, fetched: array<Run, {{ share * runs }}>, 
     {% endif %}
     {% endfor %}
   {% else %}
-    let xs = mat4x4f({% for quad in range(4) %}{{ x.name }}(row, 8u * place.x + 4u * place.y + {{ quad }}u), {% endfor %});
+    let xs = mat4x4f({% for quad in range(4) %}{{ x.name }}(row, {{ [4 * runs, 8] | max }}u * place.x + 4u * place.y + {{ quad }}u), {% endfor %});
     let x_sum = dot(xs[0] + xs[1] + xs[2] + xs[3], vec4f(1.0));
     {% for r in range(share) %}
     sums[{{ r }}] = fma(run{{ r }}.scale, dot_bytes(xs, run{{ r }}.bytes), fma(-run{{ r }}.offset, x_sum, sums[{{ r }}]));

@@ -6,5 +6,5 @@
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(global_invocation_id) id: vec3u) {
-  if (id.x < {{ blocks.quads // 3 }}u && row_of(id) < {{ x.rows }}u) { round_block(row_of(id), id.x); }
+  if (id.x < {{ blocks.quads // 3 }}u && row_of(id) < {{ x.rows }}u) { round_block(row_of(id), id.x, id.x); }
 }

@@ -1,7 +1,7 @@
-{# Defines round_block(row, block), which rounds 32 numbers of x to signed bytes. A block takes three
+{# Defines round_block(row, block, place), which rounds 32 numbers of x to signed bytes. A block takes three
    words: two of bytes, then the scale and the sums of the rounded numbers: of all, and of each half. #}
 {% macro rounding(x, blocks) %}
-fn round_block(row: u32, block: u32) {
+fn round_block(row: u32, block: u32, place: u32) {
   var peaks = vec4f();
   {% for i in range(8) %}
   var quad{{ i }} = vec4f();
@@ -18,8 +18,8 @@ fn round_block(row: u32, block: u32) {
   words{{ half }}[{{ i }}] = pack4xU8(bitcast<vec4u>(fma(quad{{ 4 * half + i }}, vec4f(factor), vec4f(0x1.8p23f))));
   sums[{{ half }}] += dot4I8Packed(words{{ half }}[{{ i }}], 0x01010101u);
   {% endfor %}
-  store_{{ blocks.name }}(row, 3u * block + {{ half }}u, words{{ half }});
+  store_{{ blocks.name }}(row, 3u * place + {{ half }}u, words{{ half }});
   {% endfor %}
-  store_{{ blocks.name }}(row, 3u * block + 2u, bitcast<vec4u>(peak / 127.0 * vec4f(1.0, f32(sums.x + sums.y), vec2f(sums))));
+  store_{{ blocks.name }}(row, 3u * place + 2u, bitcast<vec4u>(peak / 127.0 * vec4f(1.0, f32(sums.x + sums.y), vec2f(sums))));
 }
 {% endmacro %}

@@ -2,7 +2,6 @@
 // Each 32 bytes hold one group in their low nibbles and the next in their high ones.
 {% set layout = {"block_weights": 256, "block_bytes": 144} %}
 {% macro decode(data) %}
-  let group = run / 2u;
-  let nibbles = {{ data }}[body + 1u + group / 2u * 2u + run % 2u];
-  return k_quant_run(bit_field(nibbles, group % 2u * 4u, 4u), {{ data }}[body], group);
+  let nibbles = {{ data }}[body + 1u + 4u * side + 2u * digits.fours + second];
+  return k_quant_run(bit_field(nibbles, 4u * digits.twos, 4u), {{ data }}[body], digits);
 {% endmacro %}

@@ -71,7 +71,7 @@ async def test_matvec_with_any_team(matrix, plan, monkeypatch):
 @pytest.mark.targets("dawn")
 @some_types(("Q6_K", 37, 768), ("Q5_K", 37, 768), ("Q4_0", 37, 320))
 @pytest.mark.parametrize(
-    ("plan", "rows"), [(MatVec(8, 4, 2), 3), (MatVec(16, 2, 2, rounds=True, share=1), 2)], ids=str
+    ("plan", "rows"), [(MatVec(8, 4, 2), 3), (MatVec(16, 2, 4, rounds=True, share=1), 2)], ids=str
 )
 async def test_matvec_with_subgroup_sums(matrix, plan, rows, monkeypatch):
     monkeypatch.setattr(plans, "choose_matvec", lambda *_: plan)

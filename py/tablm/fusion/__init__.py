@@ -7,8 +7,9 @@ work that is independent, or that each workgroup can repeat for itself.
 from collections.abc import Collection
 
 from tablm import gpu
+from tablm.fusion.delta_net import join_convolution
 from tablm.fusion.graph import Graph
-from tablm.fusion.heads import join_heads
+from tablm.fusion.heads import heads_into_attention, join_heads
 from tablm.fusion.matvecs import deal_activations, join_siblings
 from tablm.fusion.prologues import chain_prologues, fold_prologues
 from tablm.fusion.routing import route_meanwhile
@@ -19,6 +20,8 @@ from tablm.gpu.program import lend_buffers
 RULES = (
     join_siblings,
     join_heads,
+    heads_into_attention,
+    join_convolution,
     fold_prologues,
     chain_prologues,
     deal_activations,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from tablm.fusion.graph import FEW_ROWS, Graph
 from tablm.gpu import Dispatch, Storage
@@ -17,6 +17,26 @@ def join_heads(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
     """Neighbouring norms, rotations and cache writes of heads become one dispatch."""
     runs = groupby(steps, key=_head_size)
     return [step for size, run in runs for step in _joined(list(run), size, graph)]
+
+
+def heads_into_attention(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
+    """Where a workgroup has one head's only query and all its keys, it prepares that head itself."""
+    for heads, host in list(pairwise(steps)):
+        if (heads.kernel, host.kernel) != ("attention/heads", "attention/decode"):
+            continue
+        plan, quads = host.constants, heads.constants["threads"]
+        made = {part.writes["y"].place: part for part in heads.parts}
+        parts = tuple(made[place] for name in "qkv" if (place := host.reads[name].place) in made)
+        spare, uneven = divmod(plan["lanes"] * plan["teams"], quads)
+        if (
+            (host.grid[1], plan["splits"], plan["heads"]) == (1, 1, 1)
+            and (host.reads["q"].place in made and len(parts) == len(made) <= spare and not uneven)
+            and heads.constants["subgroup"] == plan["subgroup"]  # or a norm's last bit would differ
+            and graph.can_bind(both := replace(host, parts=parts, constants={**plan, "prepares": True}))
+        ):
+            at = steps.index(heads)
+            steps[at : at + 2] = [both]
+    return steps
 
 
 def _head_size(step: Dispatch) -> int:

@@ -88,5 +88,5 @@ def deal_activations(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
         first = step.parts[0] if step.parts else step
         if isinstance(step.shader, MatVec) and layout(first.reads["w"].dtype).quantized:
             x, runs = first.reads["x"], step.shader.runs
-            deal(x, 3 if x.dtype == "BITS" else 4 * runs)
+            deal(x, 3 * ceil_div(runs, 2) if x.dtype == "BITS" else 4 * runs)
     return steps

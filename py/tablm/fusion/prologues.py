@@ -23,6 +23,9 @@ def fold_prologues(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
         if isinstance(plan := step.shader, MatVec) and plan.folds:
             x = (step.parts or (step,))[0].reads["x"]
             for stages in _leading_to(x, kept) if 1 in (x.rows, plan.together) else ():
+                if _size(stages) < stages[0].reads["x"].width:  # left to `chain_prologues`
+                    host, taken = step, 0
+                    break
                 longer = _into_matvec(step, stages, graph)
                 if not longer or not _fits(longer, plan.threads, graph):
                     break
@@ -38,7 +41,7 @@ def chain_prologues(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
     while steps:
         host, taken = steps[-1], 1
         for stages in _leading_to(next(host.outputs()), steps):
-            threads = min(CHAIN_THREADS, round_up(stages[0].reads["x"].quads, whole_subgroup))
+            threads = min(CHAIN_THREADS, round_up(_size(stages) // 4, whole_subgroup))
             longer = _by_themselves(stages, threads, graph)
             if not _fits(longer, threads, graph):
                 break
@@ -60,9 +63,16 @@ def _leading_to(x: View, steps: Sequence[Dispatch]) -> Iterator[Sequence[Dispatc
         needed_later = any(v.storage is made for later in steps[start:] for v in later.operands())
         if needed_later or made.lasting or x.rows > FEW_ROWS or x.width % 4 or x.dtype != "F32":
             return
-        if isinstance(step.shader, Norm) and step.shader.size != x.width:
-            return
+        if (size := _size(steps[start:])) != x.width:  # heads join only their rounding
+            if size % 32 or [type(later.shader) for later in steps[start:]] != [Norm, Rounding]:
+                return
         yield steps[start:]
+
+
+def _size(stages: Sequence[Dispatch]) -> int:
+    """The numbers that a workgroup takes through them: a head, or a whole row."""
+    first = stages[0]
+    return first.shader.size if isinstance(first.shader, Norm) else first.reads["x"].width
 
 
 def workgroup_bytes(host: Dispatch, threads: int, graph: Graph) -> int:
@@ -74,7 +84,7 @@ def workgroup_bytes(host: Dispatch, threads: int, graph: Graph) -> int:
 
 def _fits(host: Dispatch, threads: int, graph: Graph) -> bool:
     first = host.prologue[0]
-    loaded = first.reads["x"].quads if isinstance(first.shader, Norm) else 0
+    loaded = first.shader.size // 4 if isinstance(first.shader, Norm) else 0
     # What a chain could not take is never folded, as norm/rms.wgsl adds in another order.
     return (
         loaded <= MOST_LOADED_QUADS * min(threads, CHAIN_THREADS)
@@ -83,8 +93,8 @@ def _fits(host: Dispatch, threads: int, graph: Graph) -> bool:
     )
 
 
-def _in_workgroup(view: View) -> View:
-    row = View.empty((1, view.width), view.dtype)
+def _in_workgroup(width: int, dtype: str = "F32") -> View:
+    row = View.empty((1, width), dtype)
     row.storage.space = "workgroup"
     return row
 
@@ -95,7 +105,7 @@ def _linked(stages: Sequence[Dispatch], graph: Graph, takers: int) -> list[Dispa
     for stage in stages:
         reads, writes = dict(stage.reads), dict(stage.writes)
         if linked and isinstance(stage.shader, Rounding):
-            reads["x"] = _in_workgroup(reads["x"])
+            reads["x"] = _in_workgroup(_size(stages))
             linked[-1] = replace(linked[-1], writes={**linked[-1].writes, "held": reads["x"]})
         elif linked:
             del reads["x"]
@@ -114,7 +124,7 @@ def _into_matvec(matvec: Dispatch, stages: Sequence[Dispatch], graph: Graph) -> 
     *earlier, last = _linked(stages, graph, len(parts))
     if isinstance(last.shader, Rounding) and not graph.is_private(x, len(parts)):
         return None
-    held = _in_workgroup(x)
+    held = _in_workgroup(x.width, x.dtype)
     name = "blocks" if isinstance(last.shader, Rounding) else "held"
     prologue = (*earlier, replace(last, writes={**last.writes, name: held}))
     members = tuple(replace(part, reads={**part.reads, "x": held}) for part in parts)
@@ -125,4 +135,5 @@ def _by_themselves(stages: Sequence[Dispatch], threads: int, graph: Graph) -> Di
     x = stages[0].reads["x"]
     constants = {"threads": threads, "subgroup": graph.device.subgroup_for(threads)}
     prologue = tuple(_linked(stages, graph, takers=0))
-    return Dispatch("norm/chain", (1, x.rows, 1), {}, {}, constants, prologue=prologue)
+    grid = x.width // _size(stages), x.rows, 1
+    return Dispatch("norm/chain", grid, {}, {}, constants, prologue=prologue)
