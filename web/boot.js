@@ -56,9 +56,14 @@ export async function bootPython({ write, crashed } = {}) {
     pyodide.setStderr(textWriter((text) => write("stderr", text)));
   }
   if (!globalThis.document) globalThis.tablmDownload = passToPage;
+  // What the start makes is there to stay, so looking for garbage in it, now or later, is wasted time.
+  const gc = pyodide.pyimport("gc");
+  gc.disable();
   const unpack = pyodide.runPython(UNPACK, { globals: pyodide.toPy({}) });
   for (const archive of archives) unpack(archive);
   pyodide.runPython("import tablm");
+  gc.freeze();
+  gc.enable();
   return pyodide;
 }
 

@@ -9,7 +9,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from tablm import gpu, javascript, lab, nn, ops, training
+from tablm import gpu, javascript, nn, ops
 from tablm.errors import (
     ChoiceError,
     ContextFullError,
@@ -46,28 +46,29 @@ from tablm.loading import Estimate, estimate, load, load_adapter, load_tokenizer
 from tablm.models import architecture
 from tablm.storage.cache import CachedModel, cached_models, delete_cached_model
 from tablm.text import Tokenizer
-from tablm.training import (
-    SGD,
-    AdamW,
-    Dataset,
-    Examples,
-    Optimizer,
-    Run,
-    dataset,
-    delete_run,
-    examples,
-    export_run,
-    finetune,
-    import_run,
-    jit,
-    pretrain,
-    saved_runs,
-    trainable,
-    value_and_grad,
-)
 
 if TYPE_CHECKING:
+    from tablm import lab, training
     from tablm.pictures import Picture
+    from tablm.training import (
+        SGD,
+        AdamW,
+        Dataset,
+        Examples,
+        Optimizer,
+        Run,
+        dataset,
+        delete_run,
+        examples,
+        export_run,
+        finetune,
+        import_run,
+        jit,
+        pretrain,
+        saved_runs,
+        trainable,
+        value_and_grad,
+    )
 
 __all__ = [
     "SGD",
@@ -134,16 +135,28 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
+
+# These packages, and tablm's names from them, are imported when first used, for a quick start.
+_LATE = {
+    "lab": "",
+    "pictures": "Picture",
+    "training": """SGD AdamW Dataset Examples Optimizer Run dataset delete_run examples export_run
+        finetune import_run jit pretrain saved_runs trainable value_and_grad""",
+}
+
 if not TYPE_CHECKING:  # which would take any name for granted
 
     def __getattr__(name: str) -> Any:
-        """Pictures are imported when they are first used."""
-        if name not in ("Picture", "pictures"):
-            raise AttributeError(f"module 'tablm' has no attribute {name!r}")
-        pictures = importlib.import_module("tablm.pictures")
-        return pictures.Picture if name == "Picture" else pictures
+        for package, names in _LATE.items():
+            if name in (package, *names.split()):
+                module = importlib.import_module(f"tablm.{package}")
+                globals()[name] = module if name == package else getattr(module, name)
+                return globals()[name]
+        raise AttributeError(f"module 'tablm' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 if sys.platform == "emscripten":
-    for _public in (vars(lab), globals()):
-        javascript.accept_js_values(_public)
+    javascript.accept_js_values(globals())

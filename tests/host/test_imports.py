@@ -62,7 +62,22 @@ def test_cpython_imports_everything_and_explains_that_it_has_no_gpu():
         asyncio.run(tablm.load("gemma-4-e2b"))
 
 
-def test_the_page_starts_without_numpys_random_numbers():
-    script = "import sys, tablm.app; print(*sys.modules)"
-    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "tablm.nn" in imported and "numpy.random" not in imported
+def printed_by(script):
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_the_page_starts_without_what_it_can_import_later():
+    imported = printed_by(
+        "import sys, tablm.app as app\n"
+        "session = app.Session(len, {})\n"
+        "[panel(session).state() for panel in app.PANELS]\n"
+        "print(*sys.modules)"
+    )
+    late = ("lab", "training", "pictures", "vision", "serving", "models.llama")
+    assert "tablm.nn" in imported
+    assert not imported & {"numpy.random", "jinja2", *(f"tablm.{name}" for name in late)}
+
+
+def test_names_that_are_imported_late_are_listed_and_found():
+    listed = printed_by("import tablm; print(*dir(tablm)); from tablm import *")
+    assert listed >= {*tablm.__all__}

@@ -1,12 +1,13 @@
 """The base model's reply and the tuned one's, side by side, or a classifier's labels."""
 
+from __future__ import annotations
+
 import contextlib
 from typing import Any
 
 import tablm
 from tablm.app.panel import Panel
 from tablm.tasks import together
-from tablm.training import FinetuningRun
 
 MOST_TOKENS = 200
 MOST_LABELS = 5
@@ -21,13 +22,14 @@ class ComparePanel(Panel):
         if self._run is not self.session.run:
             self.stop()
             self._run, self._replies, self.error = self.session.run, (), None
-        classifies = isinstance(self._run, FinetuningRun) and bool(self._run.config.labels)
-        return {"replies": list(self._replies), "classifies": classifies}
+        run = self._run
+        classifies = run and isinstance(run, tablm.training.FinetuningRun) and run.config.labels
+        return {"replies": list(self._replies), "classifies": bool(classifies)}
 
     async def ask(self, prompt: str) -> None:
         with self.job():
             run = self.session.require_run()
-            if not isinstance(run, FinetuningRun):
+            if not isinstance(run, tablm.training.FinetuningRun):
                 raise tablm.UsageError("Only a fine-tuning run has a base model to compare with.")
             if run.config.labels:
                 likeliest = [*(await run.model.classify(prompt)).probabilities.items()]

@@ -4,12 +4,11 @@ import math
 import re
 from decimal import Decimal
 
+import tablm
 from tablm.errors import UsageError
-from tablm.training.settings import WHOLE_NUMBERS
 
-# The fields that take no fraction, and in which a comma can therefore only mark thousands.
+# With training's, the fields that take no fraction, so that a comma can only mark thousands.
 COUNTS = {
-    *WHOLE_NUMBERS,
     *("steps", "rank", "max_tokens", "top_k", "image_tokens"),
     *("prefill", "decode", "runs", "tokens", "layer"),
 }
@@ -19,7 +18,9 @@ GROUPED = re.compile(r"[1-9]\d{0,2}([,\s'’])\d{3}(\1\d{3})*(\.\d+)?")
 def read_number(name: str, text: str) -> float:
     """`name` is the field's in Python. Much of the world swaps the roles of comma and point."""
     text = text.strip()
-    doubtful_mark = "." if name.lower() in COUNTS else ","
+    doubtful_mark = (
+        "." if name.lower() in {*COUNTS, *tablm.training.settings.WHOLE_NUMBERS} else ","
+    )
     if doubt := re.fullmatch(rf"([1-9]\d{{0,2}})[{doubtful_mark}](\d{{3}})", text):
         readings = f"{float('.'.join(doubt.groups())):g} or {''.join(doubt.groups())}"
         raise UsageError(f"{name} could be {readings}. Write the one that you mean.")

@@ -9,7 +9,6 @@ from tablm import browser
 from tablm.app.figures import read_number
 from tablm.app.panel import Panel, checked_options
 from tablm.app.session import Session
-from tablm.lab.common import usual_sizes
 from tablm.storage.downloads import download
 
 WITHOUT_A_MODEL = ("tune", "report")
@@ -31,7 +30,7 @@ class LabPanel(Panel):
         return {
             "model": model.name if model else None,
             "modelNumber": self._models,
-            "sizes": usual_sizes(model) if model else {},
+            "sizes": tablm.lab.common.usual_sizes(model) if model else {},
             "progress": self._progress,
             "warnings": " ".join(self.warnings),
         }
@@ -49,7 +48,7 @@ class LabPanel(Panel):
             chosen = checked_options(verb, options, [*takes][1:])
             model = self.session.model if verb in WITHOUT_A_MODEL else self.session.require_model()
             if verb == "bench" and model:
-                chosen = usual_sizes(model) | chosen
+                chosen = tablm.lab.common.usual_sizes(model) | chosen
             if "progress" in takes:
                 chosen["progress"] = self._show
             try:

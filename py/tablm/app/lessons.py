@@ -1,14 +1,16 @@
 """The examples for a fine-tuning run, and which of their tokens it will learn."""
 
+from __future__ import annotations
+
 import asyncio
 from typing import Any
 
+import tablm
 from tablm.app.panel import Panel
 from tablm.app.session import Session
 from tablm.formats.examples import METHODS, check_columns
 from tablm.formats.text_encodings import check_encoding
 from tablm.storage.remote import open_source
-from tablm.training.lora import lessons
 
 MOST_SHOWN = 4000  # characters of one stretch
 MOST_FIELDS = 200
@@ -60,6 +62,7 @@ class LessonsPanel(Panel):
             check_encoding(given)
             # In two steps, so that the fields can be chosen from even if the rows are refused.
             self._fields, self._method = [], method
+            lessons = tablm.training.lora.lessons
             table = await lessons.read_table(await open_source(file), columns, given, method)
             self._fields = table.field_names()[:MOST_FIELDS]
             self.session.examples = await lessons.prepare(model, table, columns, method)
@@ -74,7 +77,7 @@ class LessonsPanel(Panel):
         self.session.examples, self._index = None, 0
 
 
-def _counts(examples: lessons.Examples) -> str:
+def _counts(examples: tablm.Examples) -> str:
     if not examples.labels:
         noun = "pairs" if examples.method == "dpo" else "examples"
         tokens = f"{examples.learned_count:,} of their {examples.token_count:,} tokens"
@@ -84,7 +87,7 @@ def _counts(examples: lessons.Examples) -> str:
     return f"{len(examples):,} texts, with {len(counts):,} labels: {listed}"
 
 
-def _stretches(examples: lessons.Examples, index: int) -> list[tuple[str, bool]]:
+def _stretches(examples: tablm.Examples, index: int) -> list[tuple[str, bool]]:
     example, stretches = examples.lessons[index].example, examples.preview(index)
     if example.rejected:
         rejected = examples.preview(index, rejected=True)

@@ -1,5 +1,7 @@
 """Trying the current run's model on a text, even while it trains."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import tablm

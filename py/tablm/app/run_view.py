@@ -1,5 +1,7 @@
 """A run's curves and figures, kept up to date at the cost of its new steps alone."""
 
+from __future__ import annotations
+
 import math
 import statistics
 import time
@@ -7,7 +9,6 @@ from typing import Any
 
 import tablm
 from tablm.app.figures import amount, duration, size
-from tablm.training import Accuracy, FinetuningRun
 
 MOST_POINTS = 400  # even, as they are merged in pairs
 MOST_SAMPLES = 20
@@ -63,9 +64,9 @@ class RunView:
             "name": run.name or "Unsaved run",
             "details": " · ".join(details),
             "warnings": [*run.data.warnings],
-            "exportable": isinstance(run, FinetuningRun)
+            "exportable": isinstance(run, tablm.training.FinetuningRun)
             or getattr(run.config, "architecture", "") == "llama",
-            "classifies": isinstance(run, FinetuningRun) and bool(run.config.labels),
+            "classifies": isinstance(run, tablm.training.FinetuningRun) and bool(run.config.labels),
             "step": self._seen,
             "totalSteps": run.total_steps,
             "figures": self._figures(),
@@ -85,7 +86,7 @@ class RunView:
         if run.evaluations:
             last = run.evaluations[-1]
             validation = f"{last.loss:.3f}"
-            if isinstance(last, Accuracy):
+            if isinstance(last, tablm.training.Accuracy):
                 remark = f"{last.accuracy:.0%} right"
             else:
                 remark = f"{last.bits_per_byte:.3f} bits/byte"

@@ -1,11 +1,12 @@
 """What the panels share: the REPL's globals, and the way to the page."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable
 from typing import Any
 
 import tablm
-from tablm.training import FinetuningRun
 
 
 class Session:
@@ -32,7 +33,8 @@ class Session:
     @property
     def run(self) -> tablm.Run | None:
         run = self.namespace.get("run")
-        return run if isinstance(run, tablm.Run) and not run.closed else None
+        # None is asked for first, as `tablm.Run` imports all of training.
+        return run if run is not None and isinstance(run, tablm.Run) and not run.closed else None
 
     def require_model(self) -> tablm.Model:
         if not (model := self.model):
@@ -78,7 +80,11 @@ class Session:
 
     def _close_retired(self) -> None:
         named = [value for name, value in self.namespace.items() if name != "_"]
-        bases = [run.base for run in named if isinstance(run, FinetuningRun) and not run.closed]
+        bases = [
+            run.base
+            for run in named
+            if isinstance(run, tablm.training.FinetuningRun) and not run.closed
+        ]
         retired, self.retired = self.retired, []
         for model in retired:
             if model.closed or any(value is model for value in named):

@@ -1,5 +1,7 @@
 """The runs in browser storage."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -8,7 +10,6 @@ import tablm
 from tablm.app.figures import size
 from tablm.app.panel import Panel
 from tablm.app.session import Session
-from tablm.training import FinetuningRun, SavedRun
 
 
 class ShelfPanel(Panel):
@@ -16,7 +17,7 @@ class ShelfPanel(Panel):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._runs: list[SavedRun] = []
+        self._runs: list[tablm.training.SavedRun] = []
         self._unreadable: str | None = None  # why there is no list
         self._activity: str | None = None
         self._stoppable = False
@@ -28,7 +29,9 @@ class ShelfPanel(Panel):
         run = self.session.run
         rows = [_row(saved, run) for saved in self._runs]
         if run and run.name and all(row["name"] != run.name for row in rows):
-            rows.insert(0, _row(SavedRun(run.name), run))  # no save has fitted, but an export may
+            rows.insert(
+                0, _row(tablm.training.SavedRun(run.name), run)
+            )  # no save has fitted, but an export may
         return {
             "runs": rows,
             "offer": next((row for row in rows[:1] if row["verb"] == "Continue"), None),
@@ -78,7 +81,7 @@ class ShelfPanel(Panel):
                 await self.look()
 
 
-def _row(saved: SavedRun, run: tablm.Run | None) -> dict[str, Any]:
+def _row(saved: tablm.training.SavedRun, run: tablm.Run | None) -> dict[str, Any]:
     is_open = bool(run and run.name == saved.name)
     progress = f"step {saved.step:,} of {saved.total_steps:,}"
     details = f"{progress} · {saved.data} · {size(saved.stored_bytes)}"
@@ -91,5 +94,5 @@ def _row(saved: SavedRun, run: tablm.Run | None) -> dict[str, Any]:
         "verb": None if run or saved.problem else verb,
         "exportable": is_open or not saved.problem,
         "deletable": not is_open,
-        "hasAdapter": saved.task == FinetuningRun.task and saved.step > 0,
+        "hasAdapter": saved.task == tablm.training.FinetuningRun.task and saved.step > 0,
     }

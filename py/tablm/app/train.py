@@ -1,5 +1,7 @@
 """Starting, pausing and closing the current run."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import itertools
@@ -7,14 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import tablm
-from tablm.app import run_form
 from tablm.app.figures import read_number
 from tablm.app.panel import Panel
 from tablm.app.run_view import RunView
 from tablm.app.session import Session
-from tablm.training import PRESETS, FinetuningRun
-from tablm.training.lora.finetuning import check_adapts
-from tablm.training.store import check_name
 
 DRAW_SECONDS = 0.25
 TRAINING, FROM_PYTHON, PAUSING = "Training", "Training from Python", "Pausing…"
@@ -35,6 +33,8 @@ class TrainPanel(Panel):
         session.on_model_change.append(self.forget_refusal)  # it may have asked for this model
 
     def form(self) -> dict[str, Any]:
+        from tablm.app import run_form
+
         return run_form.offer()
 
     async def watch(self) -> None:
@@ -61,7 +61,9 @@ class TrainPanel(Panel):
         drawn["warnings"] = [*dict.fromkeys([*drawn["warnings"], *self.warnings])]
         return {
             "run": {**drawn, "status": activity or rest, "controls": controls},
-            "adapting": self._chat_adapter() if isinstance(run, FinetuningRun) else None,
+            "adapting": self._chat_adapter()
+            if isinstance(run, tablm.training.FinetuningRun)
+            else None,
             "progress": None,
             "stored": bool(run.name),
             "mayLoseSteps": bool(activity or self.error or (run.step and not run.name)),
@@ -101,13 +103,17 @@ class TrainPanel(Panel):
         return PAUSING if is_stopping else FROM_PYTHON
 
     async def start(self, form: dict[str, Any]) -> None:
+        from tablm.app import run_form
+
         with self.job():
             with self._preparing("Reading the data…"):
                 preset = form["preset"]
                 settings = run_form.read_settings(preset, form["settings"], form["steps"])
                 name = await _new_name(form["name"], preset) if form["keep"] else None
                 options = run_form.read_data(form["data"])
-                usual = None if options.get("tokenizer") else PRESETS[preset].vocab_size
+                usual = (
+                    None if options.get("tokenizer") else tablm.training.PRESETS[preset].vocab_size
+                )
                 vocab_size = settings.pop("vocab_size", usual)
                 data = await tablm.dataset(**options, vocab_size=vocab_size, progress=self._show)
                 self._show("Compiling kernels")
@@ -145,7 +151,7 @@ class TrainPanel(Panel):
     async def _open(self, name: str) -> tablm.Run:
         with self._preparing(f"Opening {name}…"):
             tasks = {saved.name: saved.task for saved in await tablm.saved_runs()}
-            if tasks.get(name) != FinetuningRun.task:
+            if tasks.get(name) != tablm.training.FinetuningRun.task:
                 run: tablm.Run = await tablm.pretrain(name=name)
             elif model := self.session.model:
                 run = await tablm.finetune(model, name=name)
@@ -157,7 +163,9 @@ class TrainPanel(Panel):
     async def resume(self) -> None:
         with self.job():
             run = self.session.require_run()
-            if isinstance(run, FinetuningRun) and run.base.closed:  # by `model.close()`
+            if (
+                isinstance(run, tablm.training.FinetuningRun) and run.base.closed
+            ):  # by `model.close()`
                 if not run.name:
                     raise tablm.UsageError(
                         f"{run.base.name} has been closed. This run is not saved, so it cannot "
@@ -183,7 +191,7 @@ class TrainPanel(Panel):
         self.forget_refusal()
         run = self.session.require_run()
         plain = "".join(c if c.isalnum() or c in " -_" else "_" for c in run.name or "model")
-        saved = await run.adapter() if isinstance(run, FinetuningRun) else run.model
+        saved = await run.adapter() if isinstance(run, tablm.training.FinetuningRun) else run.model
         await saved.save(f"{plain}.{ending}")
 
     async def use_in_chat(self, wanted: bool) -> None:
@@ -191,8 +199,8 @@ class TrainPanel(Panel):
         model, run = self.session.require_model(), self.session.require_run()
         if not wanted:
             await model.use_adapter(None)
-        elif isinstance(run, FinetuningRun):
-            await check_adapts(run, model)
+        elif isinstance(run, tablm.training.FinetuningRun):
+            await tablm.training.lora.finetuning.check_adapts(run, model)
             step, adapter = run.step, await run.adapter()
             self._copy = adapter, step
             await model.use_adapter(adapter)
@@ -251,7 +259,7 @@ async def _new_name(typed: str, preset: str) -> str:
     taken = {saved.name for saved in await tablm.saved_runs()}
     if not typed.strip():
         return next(name for n in itertools.count(1) if (name := f"{preset}-{n}") not in taken)
-    if (name := check_name(typed)) in taken:
+    if (name := tablm.training.store.check_name(typed)) in taken:
         raise tablm.UsageError(
             f"A run named {name!r} is saved already. Continue it, or choose another name."
         )

@@ -1,5 +1,8 @@
 """Measuring and checking the engine. Each function gives plain data that `json.dumps` takes."""
 
+import sys
+
+from tablm import javascript
 from tablm.lab.benchmark import bench
 from tablm.lab.checks import self_test
 from tablm.lab.divergence import diff
@@ -20,3 +23,6 @@ __all__ = [
     "self_test",
     "tune",
 ]
+
+if sys.platform == "emscripten":
+    javascript.accept_js_values(globals())

@@ -39,9 +39,14 @@ def architecture(name: str) -> Callable[[Builder], Builder]:
     return register
 
 
-def _modules() -> dict[str, ModuleType]:
-    names = [module.name for module in pkgutil.iter_modules(__path__)]
+def _modules(only: object = None) -> dict[str, ModuleType]:
+    names = [each.name for each in pkgutil.iter_modules(__path__) if only in (None, each.name)]
     return {n: importlib.import_module(f"{__name__}.{n}") for n in names if n != "transformer"}
+
+
+def _builders(only: object = None) -> dict[str, Callable[[nn.Shape], nn.Network]]:
+    modules = _modules(only).items()
+    return {n: m.from_shape for n, m in modules if hasattr(m, "from_shape")} | _users_own
 
 
 def _classes() -> list[tuple[str, type[Transformer]]]:
@@ -109,11 +114,10 @@ def translate(document: Mapping[str, Any], name: str) -> Translation:
 
 def from_shape(shape: nn.Shape, stored: Collection[str] = ()) -> nn.Network:
     """`stored` names the weights of the file that will fill it, if one will."""
-    builders = {n: m.from_shape for n, m in _modules().items() if hasattr(m, "from_shape")}
-    builders |= _users_own
+    builders = _builders(shape.architecture)  # The page asks as it starts, so it imports no other.
     if not isinstance(shape.architecture, str) or shape.architecture not in builders:
         raise UnsupportedError(
-            f"tablm trains the architectures {', '.join(builders)}, not {shape.architecture!r}. "
+            f"tablm trains the architectures {', '.join(_builders())}, not {shape.architecture!r}. "
             "Define one of your own first, with @tablm.architecture."
         )
     if not isinstance(network := builders[shape.architecture](shape), nn.Network):

@@ -1,5 +1,8 @@
 """Pretraining and fine-tuning: data, the loop, optimizers and checkpoints."""
 
+import sys
+
+from tablm import javascript
 from tablm.training.config import PRESETS, Config
 from tablm.training.data import Dataset, dataset
 from tablm.training.gradients import value_and_grad
@@ -43,3 +46,6 @@ __all__ = [
     "trainable",
     "value_and_grad",
 ]
+
+if sys.platform == "emscripten":
+    javascript.accept_js_values(globals())
