@@ -5,13 +5,15 @@ const GONE = { result: null, failure: { name: "AbortError", message: "Python has
 
 /**
  * `start()` starts Python, or starts it afresh, and `end()` ends it. `connect(name)` gives a panel its
- * line to its Python half. Every line has the events "start" and "end", besides those that Python sends.
+ * line to its Python half. Every line has the events "start" and "end", besides those that Python sends,
+ * and "settled" once the calls made on "start" are answered: what can wait should not hold those up.
  */
 export function createPython({ crashed }) {
   const events = new EventTarget();
   const waiting = new Map();
   let calls = 0;
   let worker = null;
+  let answers = null; // to the calls made on "start"
 
   const announce = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
 
@@ -43,14 +45,20 @@ export function createPython({ crashed }) {
         announce(`${message.panel}.${message.event}`, message.data);
       }
     };
+    const started = worker;
+    answers = [];
     announce("start");
+    Promise.all(answers).then(() => worker === started && announce("settled"));
+    answers = null;
   }
 
   async function send(panel, action, args) {
     if (!worker) return GONE;
     const id = ++calls;
     worker.postMessage({ id, panel, action, args });
-    return new Promise((resolve) => waiting.set(id, resolve));
+    const answer = new Promise((resolve) => waiting.set(id, resolve));
+    answers?.push(answer);
+    return answer;
   }
 
   const connect = (panel) => ({
@@ -63,7 +71,7 @@ export function createPython({ crashed }) {
       return result;
     },
     on(event, listener) {
-      const name = ["start", "end"].includes(event) ? event : `${panel}.${event}`;
+      const name = ["start", "settled", "end"].includes(event) ? event : `${panel}.${event}`;
       events.addEventListener(name, ({ detail }) => listener(detail));
     },
     restart: start,

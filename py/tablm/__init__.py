@@ -9,7 +9,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from tablm import gpu, javascript, nn, ops
+from tablm import gpu, javascript
 from tablm.errors import (
     ChoiceError,
     ContextFullError,
@@ -27,29 +27,30 @@ from tablm.errors import (
     UnsupportedError,
     UsageError,
 )
-from tablm.generation import (
-    Adapter,
-    Chat,
-    Classification,
-    Completion,
-    Drafter,
-    Logprob,
-    Model,
-    Reply,
-    Sampling,
-    Score,
-    Stats,
-    Stream,
-    ToolCall,
-)
-from tablm.loading import Estimate, estimate, load, load_adapter, load_tokenizer
-from tablm.models import architecture
 from tablm.storage.cache import CachedModel, cached_models, delete_cached_model
-from tablm.text import Tokenizer
 
 if TYPE_CHECKING:
-    from tablm import lab, training
+    from tablm import lab, nn, ops, training
+    from tablm.generation import (
+        Adapter,
+        Chat,
+        Classification,
+        Completion,
+        Drafter,
+        Logprob,
+        Model,
+        Reply,
+        Sampling,
+        Score,
+        Stats,
+        Stream,
+        ToolCall,
+    )
+    from tablm.loading import Estimate, load_adapter, load_tokenizer
+    from tablm.loading.load import estimate, load
+    from tablm.models import architecture
     from tablm.pictures import Picture
+    from tablm.text import Tokenizer
     from tablm.training import (
         SGD,
         AdamW,
@@ -138,8 +139,13 @@ __version__ = "0.1.0"
 
 # These packages, and tablm's names from them, are imported when first used, for a quick start.
 _LATE = {
-    "lab": "",
+    **dict.fromkeys(("autograd", "engine", "fusion", "lab", "nn", "ops", "tuning"), ""),
+    "generation": """Adapter Chat Classification Completion Drafter Logprob Model Reply Sampling
+        Score Stats Stream ToolCall""",
+    "loading": "Estimate estimate load load_adapter load_tokenizer",
+    "models": "architecture",
     "pictures": "Picture",
+    "text": "Tokenizer",
     "training": """SGD AdamW Dataset Examples Optimizer Run dataset delete_run examples export_run
         finetune import_run jit pretrain saved_runs trainable value_and_grad""",
 }

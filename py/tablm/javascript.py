@@ -63,10 +63,10 @@ def _plain(value: Any) -> Any:
     )
 
 
-def accept_js_values(namespace: dict[str, Any]) -> None:
+def accept_js_values(namespace: dict[str, Any], names: list[str] | None = None) -> None:
     """Let a module's public functions, and the methods of its public classes, take them."""
-    for name in namespace["__all__"]:
-        if inspect.isfunction(thing := namespace.get(name)):  # unless it is imported late
+    for name in names or namespace["__all__"]:
+        if inspect.isfunction(thing := namespace.get(name)):  # a late package does its own
             namespace[name] = _accepting(thing)
         elif inspect.isclass(thing):
             for owner in {*thing.__mro__, *thing.__subclasses__()}:

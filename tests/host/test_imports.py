@@ -73,9 +73,9 @@ def test_the_page_starts_without_what_it_can_import_later():
         "[panel(session).state() for panel in app.PANELS]\n"
         "print(*sys.modules)"
     )
-    late = ("lab", "training", "pictures", "vision", "serving", "models.llama")
-    assert "tablm.nn" in imported
-    assert not imported & {"numpy.random", "jinja2", *(f"tablm.{name}" for name in late)}
+    parts = {name.split(".")[1] for name in imported if name.startswith("tablm.")}
+    assert parts == {"app", *(part for parts in LAYERS[:4] for part in parts)} - {"text"}
+    assert not imported & {"numpy.random", "jinja2"}
 
 
 def test_names_that_are_imported_late_are_listed_and_found():

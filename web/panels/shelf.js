@@ -86,7 +86,7 @@ export function mount(root, python, { offer, open }) {
     holding(next.runs.length);
     if (failed) (next.needsName ? ui.rename : ui.error).scrollIntoView({ block: "nearest" });
   });
-  python.on("start", () => python.call("look"));
+  python.on("settled", () => python.call("look"));
   addEventListener("focus", () => python.call("look")); // another tab may have changed them
 
   ui.cancel.onclick = () => python.call("stop");

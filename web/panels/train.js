@@ -162,7 +162,7 @@ export function mount(root, python, connect) {
   }
 
   let readForm = null;
-  python.on("start", async () => {
+  python.on("settled", async () => {
     python.call("watch");
     const offer = await python.call("form");
     if (offer) readForm ??= createRunForm(ui.fields, offer); // A restart leaves what was typed.

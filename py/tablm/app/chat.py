@@ -1,5 +1,7 @@
 """Replies from the current model. The page keeps the conversations."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import functools
@@ -19,7 +21,6 @@ from tablm.browser import JsValue
 if TYPE_CHECKING:
     from tablm.app.chat_documents import ChatDocuments
     from tablm.app.chat_tokens import TokenRecorder
-from tablm.models.recipe import recipe_of
 
 ENDINGS = {
     "length": "Reached max tokens",
@@ -70,7 +71,7 @@ class ChatPanel(Panel):
         self._wanted_context, self.warnings = None, []
 
     @property
-    def _documents(self) -> "ChatDocuments":
+    def _documents(self) -> ChatDocuments:
         from tablm.app.chat_documents import ChatDocuments
 
         self._late_documents = self._late_documents or ChatDocuments(self._show)
@@ -184,7 +185,7 @@ class ChatPanel(Panel):
         asked: Turn,
         thinks: str,
         options: dict[str, Any],
-    ) -> "tablm.Reply | tablm.Stream":
+    ) -> tablm.Reply | tablm.Stream:
         known = await self._pictures_for(model, [*conversation.turns, asked])
         images = [known[each["digest"]] for each in asked["pictures"]]
         options = options | {"images": images or None, "progress": self._show_bytes}
@@ -218,8 +219,8 @@ class ChatPanel(Panel):
     async def _write(
         self,
         model: tablm.Model,
-        stream: "tablm.Reply | tablm.Stream",
-        recorder: "TokenRecorder",
+        stream: tablm.Reply | tablm.Stream,
+        recorder: TokenRecorder,
         fields: dict[str, Any],
     ) -> None:
         chatting = stream if isinstance(stream, tablm.Reply) else None
@@ -265,6 +266,8 @@ class ChatPanel(Panel):
 
 
 def _only_continues(model: tablm.Model) -> bool:
+    from tablm.models.recipe import recipe_of
+
     recipe = recipe_of(model.engine.network)  # an embedding model has no template either
     return not (model.chat_template or recipe.bidirectional or recipe.pooling)
 

@@ -1,5 +1,7 @@
 """Whether a model fits. WebGPU tells nobody how much memory there is, so one guesses, or asks."""
 
+from __future__ import annotations
+
 import math
 import re
 from typing import NamedTuple
@@ -32,7 +34,7 @@ class Room(NamedTuple):
         """False if loading this file beside what is held would risk the tab."""
         return self.may_ask or held_bytes + _needed(file_bytes) <= (self.most_bytes or math.inf)
 
-    def after_a_death(self, file_bytes: int) -> "Room":
+    def after_a_death(self, file_bytes: int) -> Room:
         most = min(self.most_bytes or math.inf, SHARE_AFTER_A_DEATH * _needed(file_bytes))
         return Room(most, has_gpu=self.has_gpu)
 

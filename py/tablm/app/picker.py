@@ -1,5 +1,7 @@
 """Loading and unloading the current model, and the models that the browser keeps."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import inspect
@@ -31,7 +33,8 @@ class PickerPanel(Panel):
         self._unlisted: str | None = None  # why there is no list
         self._unfinished: str | None = None  # the id of the copy that the last load left
         self._alternatives: list[str] = []
-        self._origins = weakref.WeakKeyDictionary[tablm.Model, tuple[object, dict[str, Any]]]()
+        self._origins: weakref.WeakKeyDictionary[tablm.Model, tuple[object, dict[str, Any]]]
+        self._origins = weakref.WeakKeyDictionary()
         self._looking = asyncio.Lock()  # or an older list could arrive last
         self._room: Room | None = None
         self._death: tuple[str, int] | None = None  # what a tab was loading when it died

@@ -28,12 +28,13 @@ class Session:
     def model(self) -> tablm.Model | None:
         """None if the name is unbound, or holds a closed model or something else."""
         model = self.namespace.get("model")
+        if model is None:  # asked first, here and for a run, as naming the class imports it
+            return None
         return model if isinstance(model, tablm.Model) and not model.closed else None
 
     @property
     def run(self) -> tablm.Run | None:
         run = self.namespace.get("run")
-        # None is asked for first, as `tablm.Run` imports all of training.
         return run if run is not None and isinstance(run, tablm.Run) and not run.closed else None
 
     def require_model(self) -> tablm.Model:

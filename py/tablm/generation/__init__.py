@@ -1,5 +1,8 @@
 """From a network to text: the KV cache, sampling, streams and chat."""
 
+import sys
+
+from tablm import javascript
 from tablm.engine.adapter import Adapter
 from tablm.engine.report import Logprob
 from tablm.engine.sampling import Sampling
@@ -26,3 +29,6 @@ __all__ = [
     "Stream",
     "ToolCall",
 ]
+
+if sys.platform == "emscripten":
+    javascript.accept_js_values(globals())

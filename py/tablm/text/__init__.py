@@ -1,5 +1,8 @@
 """Tokenizers and chat templates, in plain Python."""
 
+import sys
+
+from tablm import javascript
 from tablm.text.from_gguf import tokenizer_from_gguf
 from tablm.text.from_json import tokenizer_from_json
 from tablm.text.template import ChatTemplate
@@ -12,3 +15,6 @@ __all__ = [
     "tokenizer_from_gguf",
     "tokenizer_from_json",
 ]
+
+if sys.platform == "emscripten":
+    javascript.accept_js_values(globals(), ["Tokenizer"])
