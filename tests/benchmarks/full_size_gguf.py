@@ -4,6 +4,7 @@
     python full_size_gguf.py qwen3.8-27b VOCAB.gguf OUT.gguf [--layers N]  16.4 GB; 2.7 with 4
     python full_size_gguf.py qwen3.5-35b-a3b VOCAB.gguf OUT.gguf [--layers N]  21.2 GB
     python full_size_gguf.py gemma4-26b-a4b  VOCAB.gguf OUT.gguf [--layers N]  16.8 GB
+    python full_size_gguf.py gemma3-270m VOCAB.gguf OUT.gguf               0.3 GB
     python full_size_gguf.py gemma4-e2b-assistant VOCAB.gguf OUT.gguf      0.1 GB
     python full_size_gguf.py gemma4-e2b-mmproj VOCAB.gguf OUT.gguf         0.4 GB
 
@@ -211,6 +212,34 @@ def gemma4_e2b_assistant(out: gguf.GGUFWriter, _: int) -> Iterator[Tensor]:
             yield vector(f"{b}{norm}.weight", width)
 
 
+def gemma3_270m(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
+    """Rows of 640 are no whole K blocks, so Q5_0 stands for Q4_K there, and Q8_0 for Q6_K."""
+    width, vocab, ffn, head = 640, 262144, 2048, 256
+    add_metadata(out, {
+        "block_count": layers, "context_length": 32768, "embedding_length": width,
+        "feed_forward_length": ffn, "attention.head_count": 4, "attention.head_count_kv": 1,
+        "attention.key_length": head, "attention.value_length": head,
+        "attention.layer_norm_rms_epsilon": 1e-6, "attention.sliding_window": 512,
+        "rope.freq_base": 1e6, "rope.freq_base_swa": 1e4,
+    })  # fmt: skip
+    signs = rng.choice([-1, 1], width)
+    yield Tensor("output_norm.weight", (width,), values=rng.uniform(0.5, 1.5, width) * signs)
+    yield Pooled("token_embd.weight", (vocab, width), Q.Q8_0, 3 * width**-0.5)
+    for i in range(layers):
+        b, wide = f"blk.{i}.", wide_type(i, layers)
+        yield Pooled(b + "attn_q.weight", (4 * head, width), Q.Q5_0)
+        yield Pooled(b + "attn_k.weight", (head, width), Q.Q5_0)
+        yield Pooled(b + "attn_v.weight", (head, width), Q.Q8_0 if wide == Q.Q6_K else Q.Q5_0)
+        yield vector(b + "attn_q_norm.weight", head)
+        yield vector(b + "attn_k_norm.weight", head)
+        yield Pooled(b + "attn_output.weight", (width, 4 * head), Q.Q4_K)
+        yield Pooled(b + "ffn_gate.weight", (ffn, width), Q.Q5_0)
+        yield Pooled(b + "ffn_up.weight", (ffn, width), Q.Q5_0)
+        yield Pooled(b + "ffn_down.weight", (width, ffn), wide)
+        for norm in "attn_norm", "ffn_norm", "post_attention_norm", "post_ffw_norm":
+            yield vector(f"{b}{norm}.weight", width)
+
+
 def qwen38_27b(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
     width, vocab, ffn = 5120, 248320, 17408
     add_metadata(out, {
@@ -389,6 +418,7 @@ MODELS = {
     "gemma4-e2b-assistant": (gemma4_e2b_assistant, "gemma4-assistant", "gemma4", 4),
     "gemma4-e2b-mmproj": (gemma4_e2b_mmproj, "clip", None, 16),
     "gemma4-26b-a4b": (gemma4_26b_a4b, "gemma4", "gemma4", 30),
+    "gemma3-270m": (gemma3_270m, "gemma3", "gemma4", 18),
     "qwen3.8-27b": (qwen38_27b, "qwen35", "qwen35", 64),
     "qwen3.5-35b-a3b": (qwen35_35b_a3b, "qwen35moe", "qwen35", 40),
 }
