@@ -1,5 +1,5 @@
-// Python plans a step as if the drafts in flight were all accepted. This moves its rows back to
-// where the sequence really is. One thread a sequence.
+// Moves a step's rows to where the sequence really is. Python plans as if the drafts in flight were
+// all accepted, and writes the table only for the first step of a burst. One thread a sequence.
 {% from "attention/table.wgsl" import entry %}
 {% include "sample/seat.wgsl" %}
 
@@ -7,11 +7,11 @@
 fn main(@builtin(workgroup_id) id: vec3u) {
   let first = id.y * STEP_ROWS;
   let at = fields_of(first);
-  if (positions[first] <= seats[at + POSITION]) { return; }
-  let rejected = positions[first] - seats[at + POSITION];
+  let way = seats[at + POSITION] - positions[first]; // backwards, it wraps around
+  if (way == 0u || seats[at + POSITION] == {{ no_token }}u) { return; }
   for (var row = first; row < first + STEP_ROWS; row++) {
     {% for line in moved_lines %}
-    {{ entry(positions, line, "row") }} -= rejected;
+    {{ entry(positions, line, "row") }} += way;
     {% endfor %}
   }
 {% if routes is defined %}

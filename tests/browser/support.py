@@ -9,6 +9,7 @@ import tablm
 from tablm import browser, fusion, gpu, nn
 from tablm.formats.gguf import TensorInfo
 from tablm.generation import stepping
+from tablm.generation.draft_lengths import DraftLengths
 from tablm.loading import weights
 from tablm.ops import Tensor
 from tablm.storage.sources import BlobSource
@@ -38,6 +39,19 @@ async def pretend(monkeypatch, **properties):
     device = await gpu.device()
     for name, value in properties.items():
         monkeypatch.setattr(device, name, value)
+
+
+def in_bursts(monkeypatch, most):
+    """Steps count as so short that `most` fit a burst. Gives the spans and the count of each."""
+    step, bursts = stepping.step, []
+
+    def noted(engine, recording, spans, options, count=1):
+        bursts.append((spans, count))
+        return step(engine, recording, spans, options, count)
+
+    monkeypatch.setattr(DraftLengths, "steps_in", lambda *_: most)
+    monkeypatch.setattr(stepping, "step", noted)
+    return bursts
 
 
 async def place(arena, value):

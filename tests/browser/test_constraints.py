@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import tablm
-from tablm.generation import stepping
 from tablm.text.schemas import guide, target_in
-from tests.browser.support import golden, shared_model
+from tests.browser.support import golden, in_bursts, shared_model
 
 pytestmark = pytest.mark.targets("chromium", "firefox")
 
@@ -46,15 +45,15 @@ async def test_replies_equal_those_that_python_masks_and_spare_their_neighbour(
     monkeypatch.setattr(model, "_guides", guide.Guides(model.tokenizer))
     monkeypatch.setattr(guide, "FIRST_LOOK", look)
     monkeypatch.setattr(guide, "LATER_LOOK", 0)
-    step, spans = stepping.step, []
-    monkeypatch.setattr(stepping, "step", lambda *args: spans.extend(args[2]) or step(*args))
+    bursts = in_bursts(monkeypatch, 3)
     options = {"seed": 2, "temperature": 3, "top_k": 20, "max_tokens": 20}
     free, *outs = await asyncio.gather(
         model.generate(expected["ids"][:24], max_tokens=12, temperature=0),
         *(model.generate([1], **each, **options) for each in CONSTRAINTS),
     )
     assert free.tokens == expected["greedy"][:12].tolist()
-    assert [span.start for span in spans if span.start >= 23] == list(range(23, 35))
+    slots = [slot for spans, _ in bursts for span in spans for slot in range(span.start, span.end)]
+    assert [slot for slot in slots if slot >= 23] == list(range(23, 35))
     assert re.fullmatch(CONSTRAINTS[1]["regex"], outs[1].value)
     for constraint, out in zip(CONSTRAINTS, outs, strict=True):
         masked = await model.generate([1], processor=on_python(model, constraint), **options)
@@ -65,8 +64,7 @@ async def test_replies_equal_those_that_python_masks_and_spare_their_neighbour(
 @pytest.mark.parametrize("name", ["llama", "qwen35"])
 async def test_forced_tokens_take_no_steps(models, name, monkeypatch):
     model = await shared_model(models, name, context=128)
-    step, steps = stepping.step, []
-    monkeypatch.setattr(stepping, "step", lambda *args: steps.append(1) or step(*args))
+    steps = in_bursts(monkeypatch, 1)
     pattern = r"The raven said [0-9], and then flew far away over the sea [a-z]{5}"
     out = await model.generate([1], regex=pattern, temperature=0)
     assert re.fullmatch(pattern, out.value)

@@ -16,7 +16,7 @@ from tablm.generation import draft_lengths, stepping
 from tablm.ops import Tensor
 from tablm.ops.sample import Field
 from tablm.text.schemas import guide
-from tests.browser.support import error, golden, pretend, shared_model
+from tests.browser.support import error, golden, in_bursts, pretend, shared_model
 from tests.browser.test_constraints import CONSTRAINTS
 from tests.browser.test_draft_heads import guesses, load
 from tests.oracles import dense
@@ -100,10 +100,11 @@ def few_tokens(count):
 
 @EACH_STATE
 @pytest.mark.parametrize("count", [1, 2, 40], ids=["right", "mixed", "wrong"])
-async def test_n_grams_with_steps_in_flight(models, name, count):
+async def test_n_grams_with_steps_in_flight(models, name, count, monkeypatch):
     model, prompt, _ = await known(models, name)
     options = few_tokens(count) | {"max_tokens": 104}  # up to the end of the context
     plain = await model.generate(prompt, draft=None, **options)
+    in_bursts(monkeypatch, 3)
     out = await model.generate(prompt, draft="ngram", draft_tokens=3, **options)
     assert (out.tokens, counts(plain)) == (plain.tokens, (0, 0))
     drafted, accepted = counts(out)
@@ -115,6 +116,7 @@ async def test_n_grams_with_steps_in_flight(models, name, count):
 async def test_n_grams_are_those_of_the_longest_and_nearest_match(models, monkeypatch):
     monkeypatch.setattr(sampling, "MOST_SEARCHED", 300)
     model = await tablm.load(f"{models}llama.gguf", precision="exact", context=512)
+    in_bursts(monkeypatch, 3)
     prompt = random.Random(0).choices([10, 11, 12], k=310)
     out = await model.generate(
         prompt, max_tokens=60, draft="ngram", draft_tokens=7, **few_tokens(3)
@@ -360,15 +362,20 @@ async def test_a_head_in_a_reply_guesses_what_it_does_after_a_fresh_prompt(
     model, seen = await load(drafters, source, drafter, cache=False), []
     fields, step = model.engine.sampler.seats.fields, stepping.step
 
-    def noted(engine, recording, spans, options):
-        report = step(engine, recording, spans, options)
+    def noted(engine, recording, spans, *more):
+        reports = step(engine, recording, spans, *more)
         seen.append(engine.arena.read(fields.row_range(spans[0].sequence, 1)))
-        return report
+        return reports
 
     prompt, options = [*range(20, 30)], few_tokens(3) | {"temperature": 0, "max_tokens": 24}
     with pytest.MonkeyPatch.context() as patch:
+        in_bursts(patch, 1)
         patch.setattr(stepping, "step", noted)
         out = await model.generate(prompt, draft="head", draft_tokens=3, **options)
+        patch.undo()
+        in_bursts(patch, 3)
+        again = await model.generate(prompt, draft="head", draft_tokens=3, **options)
+    assert (again.tokens, again.stats.accepted_tokens) == (out.tokens, out.stats.accepted_tokens)
     assert 0 < out.stats.accepted_tokens < out.stats.drafted_tokens
     rows, text = [(await each)[0].tolist() for each in seen], prompt + out.tokens
     for before, after in list(itertools.pairwise(rows))[1:7]:

@@ -15,7 +15,7 @@ from tablm import browser, nn
 from tablm.engine import cache, engine
 from tablm.generation import scheduler, stepping
 from tablm.lab.benchmark import _heap_bytes
-from tests.browser.support import error, golden, shared_model
+from tests.browser.support import error, golden, in_bursts, shared_model
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
 STATEFUL = pytest.mark.parametrize("name", ["gemma4", "qwen35"])
@@ -31,12 +31,31 @@ async def known(models, name, **options):
 async def test_prompts_share_steps_and_equal_one_at_a_time(models, name, monkeypatch):
     model, prompt, greedy = await known(models, name)
     monkeypatch.setattr(stepping, "most_sequences", lambda _: 4)
-    step, widths = stepping.step, []
-    monkeypatch.setattr(stepping, "step", lambda *args: widths.append(len(args[2])) or step(*args))
-    starts = [0, 9, 3, 14, 1, 6]
+    bursts, starts = in_bursts(monkeypatch, 3), [0, 9, 3, 14, 1, 6]
     outs = await model.generate([prompt + greedy[:n] for n in starts], max_tokens=8, **GREEDY)
     assert [out.tokens for out in outs] == [greedy[n : n + 8] for n in starts]
+    widths = [len(spans) for spans, count in bursts for _ in range(count)]
     assert (max(widths), sum(widths)) == (4, 48)
+    assert max(count for _, count in bursts) == {"gemma4": 3, "qwen35": 1}[name]
+
+
+@pytest.mark.parametrize("how", ["end token", "stop string", "cancel"])
+async def test_an_end_inside_a_burst_leaves_a_cache_to_go_on_from(models, how, monkeypatch):
+    model, prompt, greedy = await known(models, "gemma4")
+    at = next(index for index in range(12, 24) if greedy[index] not in greedy[:index])
+    bursts, spelled = in_bursts(monkeypatch, 6), model.tokenizer.decode
+    ends = [greedy[at]] if how == "end token" else []
+    monkeypatch.setattr(model.tokenizer, "stop_ids", frozenset(ends))
+    stop = spelled(greedy[: at + 1])[2:] if how == "stop string" else None
+    stream = model.stream(prompt, temperature=0, stop=stop)
+    while not stream.finish_reason:
+        await stream.advance()
+        if how == "cancel" and len(stream.completion.tokens) == at:
+            stream.cancel()
+    assert stream.completion.tokens == greedy[: at + bool(stop)]
+    assert any(span.start < 23 + at < span.end - 1 for (span,), _ in bursts)
+    rest = await model.generate(prompt + greedy[:at], max_tokens=24 - at, **GREEDY)
+    assert (rest.tokens, rest.stats.cached_tokens) == (greedy[at:], 23 + at)
 
 
 @STATEFUL
@@ -136,11 +155,13 @@ async def test_a_seed_gives_one_text_whatever_the_depth_and_the_company(models, 
     model, prompt, _ = await known(models, "gemma4")
     options = {"max_tokens": 10, "temperature": 2, "repetition_penalty": 1.5, "ignore_eos": True}
     options |= {"presence_penalty": -30, "frequency_penalty": 11.1, "logit_bias": {9: 6.5}}
+    in_bursts(monkeypatch, 3)
     deep = await model.generate(prompt, seed=1, **options)
     other, shared = await asyncio.gather(
         *(model.generate(prompt, seed=seed, **options) for seed in (2, 1))
     )
     monkeypatch.setattr(scheduler, "STEPS_IN_FLIGHT", 1)
+    in_bursts(monkeypatch, 1)
     shallow = await model.generate(prompt, seed=1, **options)
     # With a processor, the sampler's counts are made anew in Python for each token.
     counted = await model.generate(prompt, seed=1, processor=lambda *_: None, **options)

@@ -11,6 +11,7 @@ from tablm.engine import cache
 from tablm.engine.sampling import Draws, Sampling
 from tablm.generation import stepping
 from tablm.generation.decoding import Decoding
+from tablm.generation.draft_lengths import DraftLengths
 from tablm.generation.scheduler import Scheduler
 from tablm.ops import table
 from tests.host import paper_gpu
@@ -89,21 +90,23 @@ async def test_growing_records_and_compiles_nothing():
     assert device.sources == sources
 
 
-def scheduler_that_counts(monkeypatch):
+def scheduler_that_counts(monkeypatch, seconds=0.01, name="llama"):
     """Each step draws the length of each of its sequences. Also gives the spans of every pass."""
-    engine, passes = engine_of("llama", PaperDevice()), []
-    queue = engine.queue
+    engine, passes = engine_of(name, PaperDevice()), []
+    queue, step = engine.queue, stepping.step
 
     def noted(recording, spans, *more, **options):
         passes.append([span[:3] for span in spans])
         queue(recording, spans, *more, **options)
 
-    def read(**_):
-        line = [end for *_, end in passes[-1]] + [0] * 128
-        return asyncio.ensure_future(asyncio.sleep(0, np.array([line])))
+    def counting(engine, recording, spans, options, count):
+        step(engine, recording, spans, options, count)
+        reports = [[[span.start + n + 1 for span in spans] + [0] * 128] for n in range(count)]
+        return asyncio.ensure_future(asyncio.sleep(0, np.array(reports)))
 
     monkeypatch.setattr(engine, "queue", noted)
-    monkeypatch.setattr(engine.sampler.report, "read", read)
+    monkeypatch.setattr(stepping, "step", counting)
+    monkeypatch.setattr(DraftLengths, "_seconds", lambda *_: seconds)
     return Scheduler(engine), passes
 
 
@@ -120,6 +123,20 @@ async def test_64_requests_share_a_pass_and_their_steps_and_more_wait(monkeypatc
     replies = await asyncio.gather(*(reply(scheduler, [n] * 3, 20) for n in range(70)))
     assert replies == [([*range(3, 23)], 0)] * 70
     assert [len(spans) for spans in passes] == [64] * 21 + [6] * 21
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds", "longest"),
+    [("llama", 1e-3, 4), ("llama", 0.02, 1), ("llama", None, 1), ("qwen35", 1e-3, 1)],
+)
+@synchronous
+async def test_only_steps_that_are_known_to_be_short_go_in_bursts(
+    name, seconds, longest, monkeypatch
+):
+    scheduler, passes = scheduler_that_counts(monkeypatch, seconds, name)
+    assert (await reply(scheduler, [1], 50))[0] == [*range(1, 51)]
+    lengths = [end - start for ((_, start, end),) in passes]
+    assert (lengths[0], max(lengths), sum(lengths)) == (1, longest, 50)
 
 
 @synchronous

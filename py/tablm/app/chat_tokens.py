@@ -4,7 +4,6 @@ from typing import Any
 
 import tablm
 from tablm.app.drawn_tokens import ALTERNATIVES, DrawnTokens
-from tablm.generation.given_start import every_draw, start_with
 from tablm.text.schemas.targets import CONSTRAINTS
 
 
@@ -31,11 +30,11 @@ class TokenRecorder:
 
     def begin(self, stream: tablm.Reply | tablm.Stream) -> str:
         """Gives the start of the answer."""
-        return start_with(stream, self._start.said) if self._start else ""
+        return stream.start_with(self._start.said) if self._start else ""
 
     def fields(self, stream: tablm.Reply | tablm.Stream) -> dict[str, Any]:
         """For the finished turn."""
-        draws = every_draw(stream) if self.options else []
+        draws = stream.draws if self.options else []
         if not (draws or self._start):
             return {}
         packed = DrawnTokens.of(draws, self._model, self.thinking, self._start).pack()

@@ -110,6 +110,10 @@ class Cache:
     def takes_drafts(self) -> bool:
         return all(state.takes_drafts for state in self.room.states)
 
+    @property
+    def takes_bursts(self) -> bool:
+        return all(state.takes_bursts for state in self.room.states)
+
     def take(self, tokens: list[int], owner: object = None, busy: Collection[Seat] = ()) -> Seat:
         """A seat with the longest start of `tokens` that the cache has. One must not be `busy`."""
         source, length = self._best_source(tokens)

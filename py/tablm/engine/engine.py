@@ -16,6 +16,7 @@ from tablm.engine.overlay import Overlay
 from tablm.engine.report import Report
 from tablm.engine.sampling import Sampler
 from tablm.errors import UsageError
+from tablm.gpu.arena import Readings
 from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.ops import Tensor, table
 
@@ -212,20 +213,25 @@ class Engine:
         spans: Sequence[nn.Span],
         per_submit: int = DISPATCHES_PER_SUBMIT,
         options: int = 0,
+        readings: Readings | None = None,
     ) -> None:
         """The bare pass, on whatever tokens are on the GPU. The caller makes room in the cache
         before, and tells the seats of the tokens.
+
+        With several `readings` there are as many passes, which share each span equally. The table
+        is that of the first, and the program must move it on.
         """
         self.arena.check()
+        first = [span.first_of(readings.count) for span in spans] if readings else spans
         if recording.cached:
-            spans = [self.cache.seats[span.sequence].placed(span) for span in spans]
-        contents = table.fill(spans, recording.rows, cached=recording.cached)
+            first = [self.cache.seats[span.sequence].placed(span) for span in first]
+        contents = table.fill(first, recording.rows, cached=recording.cached)
         self.arena.write(recording.table, contents)
         if recording.cached:
             self.cache.advance(spans)
-        live = sum(span.end - span.start for span in spans)
+        live = sum(span.end - span.start for span in first)
         recording.program.keys = max(span.end for span in spans)
-        recording.program.run(live / recording.rows, per_submit, options)
+        recording.program.run(live / recording.rows, per_submit, options, readings)
 
     def _check(
         self,

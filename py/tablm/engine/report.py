@@ -42,9 +42,11 @@ class Report:
         """For a pass that draws none."""
         self._arena.write(self.tokens, np.array(tokens, np.uint32))
 
+    def lines(self, *, ranked: bool) -> Tensor:
+        return self.tokens.row_range(0, 2 + 2 * self._top_count) if ranked else self.tokens
+
     def read(self, *, ranked: bool) -> Awaitable[NDArray[Any]]:
-        lines = self.tokens.row_range(0, 2 + 2 * self._top_count) if ranked else self.tokens
-        return self._arena.read(lines)
+        return self._arena.read(self.lines(ranked=ranked))
 
 
 def logprobs_in(lines: NDArray[Any], top_count: int) -> list[Logprob]:

@@ -1,12 +1,13 @@
 """A conversation."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from types import EllipsisType
 from typing import Any, Self
 
 from tablm.arguments import in_order
+from tablm.engine.report import Logprob
 from tablm.errors import UsageError, check_range
 from tablm.generation.stream import Completion, FinishReason, Stream, reusable
 from tablm.generation.tool_rounds import Message
@@ -118,6 +119,15 @@ class Reply:
             tool_calls=list(self._calls),
             _parse=last._parse and (lambda _: last.value),
         )
+
+    @property
+    def draws(self) -> list[Logprob]:
+        """As `Stream.draws`, of the last round."""
+        return self._turn.draws
+
+    def start_with(self, tokens: Sequence[int]) -> str:
+        """As `Stream.start_with`."""
+        return self._turn.start_with(tokens)
 
     def cancel(self) -> None:
         """End the reply where it is. Another task may call this."""

@@ -17,6 +17,7 @@ from tablm.engine.sampling import Draws, Sampler
 from tablm.errors import UsageError
 from tablm.generation.acceptance import Drafting
 from tablm.generation.feeding import Feed
+from tablm.gpu.view import ceil_div
 from tablm.ops.sample import GUIDED, LOOKED_UP, RANKED, Source
 
 Logits = NDArray[np.float32]
@@ -25,6 +26,7 @@ Processor = Callable[[list[int], Logits], Any]
 RULED_OUT = -3e38  # as LOWEST in shaders/sample/common.wgsl, where infinity means a fault
 # A pass over forced tokens drops the steps in flight, and costs about as much as this many.
 WORTH_FORCING = 6
+BURST_GROWTH = 0.5  # the steps of a burst, for each that came before it
 
 
 @dataclass(eq=False)
@@ -36,6 +38,7 @@ class Decoding:
     processor: Processor | None = None
     top_count: int | None = None  # if log-probabilities are wanted
     drafting: Drafting | None = None
+    stop_ids: frozenset[int] = frozenset()
 
     logprobs: list[Logprob] = field(default_factory=list)
     reused: int | None = None  # those of the prompt that were in the cache; None until it starts
@@ -48,7 +51,7 @@ class Decoding:
     feed: Feed | None = None  # while its seat is catching up
     run: object = None  # while it steps. Steps of an earlier run count for nothing
     ahead: int = 0  # the rows of its steps in flight
-    has_stepped: bool = False  # in this run
+    steps: int = 0  # that were queued in this run
 
     def __post_init__(self) -> None:
         self.prompt_length = len(self.tokens)
@@ -75,10 +78,18 @@ class Decoding:
     def most_rows(self, engine: Engine) -> int:
         """A run's first step is plain: it is awaited, and leaves the state that a head needs."""
         room = min(engine.most_rows, engine.context - len(self.tokens) + 1) - self.ahead
-        return room if self.has_stepped else 1
+        return room if self.steps else 1
+
+    def most_steps(self, engine: Engine, rows: int) -> int:
+        """Of its next burst. They grow with the run, so that one which ends early wastes little."""
+        in_python = self.drafting and self.draws.source == Source.PYTHON
+        if in_python or self.processor or engine.stage:
+            return 1
+        wanted = ceil_div(self.end - len(self.tokens) - self.ahead, rows)
+        return min(wanted, self.most_rows(engine) // rows, 1 + int(self.steps * BURST_GROWTH))
 
     def begin_step(self, sampler: Sampler, rows: int) -> None:
-        self.ahead, self.has_stepped = self.ahead + rows, True
+        self.ahead, self.steps = self.ahead + rows, self.steps + 1
         if self.drafting:
             if self.drafting.draft and self.seat:
                 sampler.offer(self.seat.index, self.drafting.draft)
@@ -98,7 +109,7 @@ class Decoding:
         """Drop its steps in flight. That does no harm: a seat counts only tokens that were read
         back, and a draw depends only on the seed and the position.
         """
-        self.feed, self.run, self.ahead, self.has_stepped = None, None, 0, False
+        self.feed, self.run, self.ahead, self.steps = None, None, 0, 0
         if self.drafting:
             self.drafting.draft = None
 
@@ -112,6 +123,8 @@ class Decoding:
         if self.draws.guide:
             self.draws.guide.take(token)
         self.tokens.append(token)
+        if token in self.stop_ids:  # its reader may learn of that only after the whole burst
+            self.end = len(self.tokens)
         (self.sink or self.unread.append)(token)
 
     def take_forced(self) -> bool:

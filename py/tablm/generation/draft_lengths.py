@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 from tablm.engine import Engine, Recording
@@ -52,17 +53,18 @@ class DraftLengths:
         self._refused: set[Kind] = set()
         self.compiling: asyncio.Future[None] | None = None
 
-    def note_read(self, kind: Kind, run: Hashable) -> None:
-        """The time between two reports of one kind is all that a step costs, Python's part too."""
-        before, self._last_read, self._steps = self._last_read, time.perf_counter(), self._steps + 1
+    def note_read(self, kind: Kind, run: Hashable, steps: int = 1) -> None:
+        """The time between two reads of one kind is all that its steps cost, Python's part too."""
+        before, self._last_read = self._last_read, time.perf_counter()
+        self._steps += steps
         if self._last == (kind, run):
-            seconds, known = self._last_read - before, self._times.get(kind)
+            seconds, known = (self._last_read - before) / steps, self._times.get(kind)
             if not known or self._steps - known.last_step > STALE_AFTER:
                 known = self._times[kind] = _Time(seconds)
-            known.count, known.last_step = known.count + 1, self._steps
-            # Reports come in bursts, so this is a mean. A pause of the tab must not count in full.
+            known.count, known.last_step = known.count + steps, self._steps
+            # Reports come unevenly, so this is a mean. A pause of the tab must not count in full.
             usual = min(seconds, 4 * known.seconds) if known.count > TIMED_STEPS else seconds
-            known.seconds += (usual - known.seconds) / min(known.count, 16)
+            known.seconds += (usual - known.seconds) / min(known.count / steps, 16)
         self._last = kind, run
 
     def choose(self, members: Sequence[Decoding]) -> Kind:
@@ -88,6 +90,10 @@ class DraftLengths:
                 gains[kind] = (1 + more / len(members)) / self._cost(kind, plain)
         best = self._at_hand(gains, plain, members)
         return plain if self._seconds(best) and not self._seconds(plain) else best
+
+    def steps_in(self, seconds: float, kind: Kind) -> int:
+        """How many take that long, or 0 if nothing like them has been timed."""
+        return int(seconds / (self._seconds(kind) or self._seconds(Kind(kind.sequences)) or inf))
 
     async def program(self, kind: Kind, members: Sequence[Decoding]) -> Recording:
         if kind.rows == 1:

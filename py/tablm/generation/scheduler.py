@@ -25,6 +25,7 @@ from tablm.ops.sample import CORRECTED, LOOKED_UP, NO_TOKEN, RANKED, UNDECIDED
 
 # A token takes about 4 ms to come back, which on a fast GPU is two steps. Any may be taken back.
 STEPS_IN_FLIGHT = STEPS_BACK
+BURST_SECONDS = 4.5e-3  # shorter steps go several at once, or the GPU would wait for Python
 MOST_UNREAD = 2  # tokens, after which a request sits out until its reader is back
 NOT_FINITE = (
     "The model's logits are NaN or infinite. The file may be damaged, or its values too large for "
@@ -32,10 +33,12 @@ NOT_FINITE = (
 )
 
 
-class _Step(NamedTuple):
+class _Burst(NamedTuple):
+    """Steps that are queued and read as one."""
+
     members: list[tuple[Decoding, object]]  # each request, and its run
     kind: Kind
-    report: Awaitable[NDArray[Any]]
+    reports: Awaitable[NDArray[Any]]
     logits: dict[int, Awaitable[NDArray[Any]]]  # of the rows that have a processor
 
 
@@ -49,7 +52,7 @@ class Scheduler:
         self.engine, self._lengths = engine, DraftLengths(engine)
         self._active: dict[Decoding, None] = {}  # those that are being read, the oldest first
         self._waiting: dict[Decoding, asyncio.Future[None]] = {}
-        self._in_flight: deque[_Step] = deque()
+        self._in_flight: deque[_Burst] = deque()
         self._last_pass: Awaitable[None] | None = None
         self._crowd = math.inf  # how many requests the cache has room for, as far as is known
         self._lock = asyncio.Lock()
@@ -245,11 +248,12 @@ class Scheduler:
         """Queue one for all that can take one, and say whether any could."""
         engine, (ready, kind) = self.engine, self._next_step()
         spans, members = list[Span](), [(each, each.run) for each in ready]
+        count = self._burst_length(ready, kind)
         options = top_count = 0
         for each in ready:
             assert each.seat
             start = len(each.tokens) + each.ahead - 1  # as if all drafts in flight were accepted
-            spans.append(Span(each.seat.index, start, start + kind.rows, drafted=kind.rows - 1))
+            spans.append(Span(each.seat.index, start, start + count * kind.rows, drafted=kind.rows - 1))
             options, top_count = options | each.options, max(top_count, each.top_count or 0)
         if not ready or not await self._make_room(spans):
             return False
@@ -265,15 +269,21 @@ class Scheduler:
         if kind.rows == 1 and 2 * len(ready) > MATVEC_ROWS:  # too many for drafts to pay
             options &= ~LOOKED_UP
         options |= CORRECTED * any(step.kind.rows > 1 for step in self._in_flight)
-        for each in ready:
+        for each in ready * count:
             each.begin_step(engine.sampler, kind.rows)
-        report, logits = stepping.step(engine, recording, spans, options), {}
+        reports, logits = stepping.step(engine, recording, spans, options, count), {}
         for at, each in enumerate(ready):
             if each.processor:
                 own = recording.outputs["logits"].row_range(at * kind.rows, 1)
                 logits[at] = engine.arena.read(own)
-        self._in_flight.append(_Step(members, kind, report, logits))
+        self._in_flight.append(_Burst(members, kind, reports, logits))
         return True
+
+    def _burst_length(self, ready: Sequence[Decoding], kind: Kind) -> int:
+        most = self._lengths.steps_in(BURST_SECONDS, kind)
+        if most < 2 or not self.engine.cache.takes_bursts:
+            return 1
+        return max(1, min([most, *(each.most_steps(self.engine, kind.rows) for each in ready)]))
 
     def _next_step(self) -> tuple[list[Decoding], Kind]:
         """Who takes it, and with how many rows. Those whose draft is still to be made sit out."""
@@ -299,18 +309,22 @@ class Scheduler:
         drafting.proposal = None
         self._resume()
 
-    async def _read(self, step: _Step) -> None:
-        lines, rows, engine = await step.report, step.kind.rows, self.engine
-        drawn = lines[0].tolist()
-        self._lengths.note_read(step.kind, step.members[0][1])
-        for at, (each, run) in enumerate(step.members):
+    async def _read(self, burst: _Burst) -> None:
+        reports = await burst.reports
+        self._lengths.note_read(burst.kind, burst.members[0][1], len(reports))
+        for lines in reports:
+            await self._read_step(burst, lines)
+
+    async def _read_step(self, burst: _Burst, lines: NDArray[Any]) -> None:
+        drawn, rows, engine = lines[0].tolist(), burst.kind.rows, self.engine
+        for at, (each, run) in enumerate(burst.members):
             if each.run is not run:
                 continue
             try:
                 first = at * rows
                 last = first + each.settle(engine.cache, rows, drawn[engine.sampler.verdicts + at])
-                if at in step.logits and drawn[first] != NO_TOKEN:
-                    await self._draw_again(each, (await step.logits[at])[0])
+                if at in burst.logits and drawn[first] != NO_TOKEN:
+                    await self._draw_again(each, (await burst.logits[at])[0])
                     continue
                 for row in range(first, last + 1):
                     if each.run is run and len(each.tokens) < each.end:

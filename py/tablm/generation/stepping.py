@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tablm import gpu, nn
@@ -12,11 +13,12 @@ from tablm.engine import Engine, Recording
 from tablm.engine.sampling import Sampler
 from tablm.generation.decoding import Logits
 from tablm.generation.feeding import Feed, paced_pass
+from tablm.gpu.arena import Readings
 from tablm.models.recipe import recipe_of, wrong_use
 from tablm.nn.network import checked_logits
 from tablm.nn.recurrent import ROUTE_WORDS
 from tablm.ops import Tensor, drafts
-from tablm.ops.sample import RANKED, recall
+from tablm.ops.sample import CORRECTED, RANKED, recall
 
 STEP_DISPATCHES_PER_SUBMIT = 512  # they are short, and the GPU rests 40 µs between submits
 
@@ -137,11 +139,13 @@ async def prefill(engine: Engine, feeds: Sequence[Feed]) -> None:
 
 
 def step(
-    engine: Engine, recording: Recording, spans: Sequence[nn.Span], options: int
+    engine: Engine, recording: Recording, spans: Sequence[nn.Span], options: int, count: int = 1
 ) -> Awaitable[NDArray[Any]]:
-    """Queue one decode step, and give its report."""
-    engine.queue(recording, spans, STEP_DISPATCHES_PER_SUBMIT, options)
-    return engine.sampler.report.read(ranked=bool(options & RANKED))
+    """Queue a burst of `count` decode steps, which share the spans, and give the report of each."""
+    lines = engine.sampler.report.lines(ranked=bool(options & RANKED))
+    reports, options = Readings(engine.arena, lines, count), options | CORRECTED * (count > 1)
+    engine.queue(recording, spans, count * STEP_DISPATCHES_PER_SUBMIT, options, reports)
+    return reports
 
 
 async def draw_again(
@@ -152,4 +156,4 @@ async def draw_again(
     for tensor, values in zip(drawing.inputs, (own, edited), strict=True):
         engine.arena.write(tensor, values)
     span = engine.cache.seats[seat].placed(nn.Span(seat, at, at + 1))
-    return await step(engine, drawing, [span], options)
+    return np.squeeze(await step(engine, drawing, [span], options), 0)

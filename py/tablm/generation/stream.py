@@ -187,10 +187,10 @@ class Stream:
         draws = Draws(request.sampling, request.seed, request.logit_bias, guide, source)
         self._decoding = Decoding([], 0, draws, 0, request.processor, request.logprobs, drafting)
         self._scheduler, self._request, self._decoder = scheduler, request, decoder
-        self._later, self._unsettled = later, 1
+        self._later, self._unsettled, self._given = later, 1, list[int]()
         self._preparing: asyncio.Future[list[int]] | None = None
         self._use_prompt(prompt)
-        self._stop_ids = frozenset() if request.ignore_eos else stop_ids
+        self._decoding.stop_ids = frozenset() if request.ignore_eos else stop_ids
         self.reader = ReplyReader(request.stop)
         self._tokens: list[int] = []
         self._times: list[float] = []  # of the start, then of each step
@@ -217,6 +217,12 @@ class Stream:
         return self._decoding.logprobs[: len(self._tokens)]
 
     @property
+    def draws(self) -> list[Logprob]:
+        """`logprobs`, and then that of the token with which the model ended the reply."""
+        ends = self.finish_reason == "stop" and not self.reader.stopped
+        return self._decoding.logprobs[: len(self._tokens) + ends]
+
+    @property
     def completion(self) -> Completion:
         """What has been written so far."""
         parse = self._request.target.parse if self._request.target else None
@@ -232,6 +238,19 @@ class Stream:
         """Say that the prompt ends with the start of the reply."""
         self._decoder.continue_text()
         self.reader.resume()
+
+    def start_with(self, tokens: Sequence[int]) -> str:
+        """Go on as if the model had drawn these tokens, and give the part of the answer that they
+        spell. Text would not do: it may be cut into other tokens, or end inside a character.
+
+        They count as the prompt's, and so are in the completion's text but not among its tokens.
+        """
+        if self._times:
+            raise UsageError("Give a stream its start before reading from it.")
+        self._use_prompt([*self._decoding.tokens, *tokens])
+        self._given += tokens
+        self.expect_rewrite(self._unsettled + len(tokens))
+        return self.reader.push("".join(map(self._decoder.push, tokens)))
 
     def cancel(self) -> None:
         """End the stream where it is. Another task may call this."""
@@ -279,7 +298,7 @@ class Stream:
     def _take(self, token: int | None) -> str:
         if token is not None and self._decoding.reused is not None:  # else it was forced at once
             self._times.append(time.perf_counter())
-        ended, text = token in self._stop_ids, ""
+        ended, text = token in self._decoding.stop_ids, ""
         if token is not None and not ended:
             self._tokens.append(token)
             text = self._decoder.push(token)
@@ -317,7 +336,7 @@ class Stream:
         await asyncio.wait([task])
         self._preparing = None
         if not task.cancelled():
-            self._use_prompt(task.result())
+            self._use_prompt([*task.result(), *self._given])
             self._later = None
 
     def _stats(self) -> Stats:

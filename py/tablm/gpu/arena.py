@@ -207,6 +207,26 @@ class Arena:
             raise GPUError(f"The GPU refused some work. Load the model again. {fault.message}")
 
 
+class Readings:
+    """The values of a view after each of `count` runs of a program, which takes them in the same
+    submit. Give it to `Program.run`, and then await it. The view has no gaps between its rows.
+    """
+
+    def __init__(self, arena: Arena, view: View, count: int) -> None:
+        self._arena, self._view, self.count = arena, view, count
+        self.promise: JsValue = None
+
+    @property
+    def request(self) -> tuple[object, ...]:
+        """As replay.js takes it."""
+        return self.count, self._view.storage.buffer, self._view.offset, self._view.extent
+
+    def __await__(self) -> Generator[Any, None, NDArray[Any]]:
+        data = yield from _Checked(self._arena, self.promise, None).__await__()
+        values = np.frombuffer(data.to_memoryview(), NUMPY_TYPES[self._view.dtype])
+        return values.reshape(self.count, *self._view.shape)
+
+
 class _Checked:
     """A promise whose value is given out only if the GPU reported no fault before it.
 

@@ -9,7 +9,7 @@ from tablm.browser import JsValue
 from tablm.errors import UsageError
 from tablm.gpu import kernel, passes
 from tablm.gpu.adapter import Pipeline
-from tablm.gpu.arena import Arena
+from tablm.gpu.arena import Arena, Readings
 from tablm.gpu.trace import Dispatch, Trace
 from tablm.gpu.view import Storage, View
 from tablm.gpu.work import work_of
@@ -83,13 +83,22 @@ class Program:
         return program
 
     def run(
-        self, share: float = 1, per_submit: int = DISPATCHES_PER_SUBMIT, options: int = 0
+        self,
+        share: float = 1,
+        per_submit: int = DISPATCHES_PER_SUBMIT,
+        options: int = 0,
+        readings: Readings | None = None,
     ) -> None:
         """Queue the work for the first `share` of the rows that it was recorded with.
 
-        `options` has the bits of the optional kernels to run: see `Shader.option`.
+        `options` has the bits of the optional kernels to run: see `Shader.option`. It runs once for
+        each of the `readings`.
         """
-        self.arena.replayer.replay(self._current_steps(), share, per_submit, options, self.keys)
+        replay, work = self.arena.replayer.replay, (share, per_submit, options, self.keys)
+        if readings:
+            readings.promise = replay(self._current_steps(), *work, *readings.request)
+        else:
+            replay(self._current_steps(), *work)
 
     def share_in_time(self, keys: int) -> float:
         """The largest `share` with which no one dispatch is too long, if rows see so many keys."""

@@ -2,6 +2,8 @@
 // replays them. It also holds the error scopes, because WebGPU reports a fault late and otherwise
 // carries on with wrong numbers.
 (class Replayer {
+  static KEPT_READER = 16384; // bytes: enough for tokens or a verdict, which are read again and again
+
   fault = null; // the first one: { kind, message }
   isTrial = false; // its work is the tuner's
   #device;
@@ -92,24 +94,36 @@
     this.bind(rows)?.forEach((step, index) => (steps[places[index]] = step));
   }
 
-  /** Submits the steps, at most `batch` at a time, on the first `share` of each batched grid's y axis. */
-  replay(all, share, batch, options, keys) {
+  /** Submits the steps, at most `batch` at a time, on the first `share` of each batched grid's y axis.
+   * Given `times`, it runs them so often, and reads a range of a buffer after each run. */
+  replay(all, share, batch, options, keys, times, buffer, offset, size) {
     if (!this.isTrial) this.#pace.uses++;
-    const steps = all.filter(({ option }) => !(option & ~options));
-    this.#watch("work", () => {
-      this.#pace.run(all, steps, share, keys, batch, (some) => {
-        const encoder = this.#device.createCommandEncoder();
-        const pass = encoder.beginComputePass();
-        for (const { pipeline, group, grid, batched } of some) {
-          pass.setPipeline(pipeline);
-          pass.setBindGroup(0, group);
-          const rows = batched ? Math.ceil(grid[1] * share - 1e-9) : grid[1];
-          pass.dispatchWorkgroups(grid[0], rows, grid[2]);
-        }
-        pass.end();
-        this.#device.queue.submit([encoder.finish()]);
-      });
+    const chosen = all.filter(({ option }) => !(option & ~options));
+    const submit = (steps) => this.#pace.run(all, steps, share, keys, batch, (some) => this.#submit(some, share));
+    if (!times) return this.#watch("work", () => submit(chosen));
+    return this.#readBack(times * size, (reader) => {
+      const copyAfter = (run) => ({ copy: [buffer, offset, reader, run * size, size], work: [0, 0, 0, 0] });
+      submit([].concat(...Array.from({ length: times }, (_, run) => [...chosen, copyAfter(run)])));
     });
+  }
+
+  #submit(steps, share) {
+    const encoder = this.#device.createCommandEncoder();
+    let pass = null;
+    for (const { pipeline, group, grid, batched, copy } of steps) {
+      if (copy) {
+        pass?.end();
+        pass = null;
+        encoder.copyBufferToBuffer(...copy);
+        continue;
+      }
+      pass ??= encoder.beginComputePass();
+      pass.setPipeline(pipeline);
+      pass.setBindGroup(0, group);
+      pass.dispatchWorkgroups(grid[0], batched ? Math.ceil(grid[1] * share - 1e-9) : grid[1], grid[2]);
+    }
+    pass?.end();
+    this.#device.queue.submit([encoder.finish()]);
   }
 
   /** Submits each step in a pass of its own, and gives the timestamps of their starts and ends. */
@@ -148,14 +162,19 @@
   }
 
   /** The bytes as they are once the work submitted so far has run. Look at `fault` before use. */
-  async read(buffer, offset, size) {
-    const small = size <= 4096; // tokens or a verdict: its buffer is worth keeping for the next
+  read(buffer, offset, size) {
+    return this.#readBack(size, (reader) => this.copy(buffer, offset, reader, 0, size));
+  }
+
+  /** The bytes that `fill` has copied to the buffer which it is given. */
+  async #readBack(size, fill) {
+    const small = size <= Replayer.KEPT_READER;
     const reader = this.#watch("work", () => {
       const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
       const target =
         (small && this.#idleReaders.pop()) ||
-        this.#device.createBuffer({ size: Math.max(size, 4096), usage });
-      this.copy(buffer, offset, target, 0, size);
+        this.#device.createBuffer({ size: Math.max(size, Replayer.KEPT_READER), usage });
+      fill(target);
       return target;
     });
     const checked = this.settle();

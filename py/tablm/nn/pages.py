@@ -31,7 +31,7 @@ class PageTable(State):
     before its first query reads any. It also keeps the window before its committed length.
     """
 
-    takes_drafts = True  # the keys of rejected rows are just overwritten
+    takes_drafts = takes_bursts = True  # keys that do not count are just overwritten
 
     def __init__(self, room: Room, window: int | None) -> None:
         self._arena, self._window = room.arena, window or room.context

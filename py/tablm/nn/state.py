@@ -17,6 +17,7 @@ class State(ABC):
 
     pool: Pool
     takes_drafts = False  # whether it can go on from any drafted row of a span
+    takes_bursts = False  # whether one `advance` serves several passes, which share its spans
 
     @abstractmethod
     def prepare(self, spans: Sequence[Span]) -> int:

@@ -24,7 +24,7 @@ def _sequences(positions: Tensor) -> tuple[int, int]:
 
 
 def correct(seats: Seats, positions: Tensor, routes: Tensor | None, replayed: int) -> None:
-    """Move the step back over rejected rows. `replayed` is the place of that word in a route."""
+    """Move the step to where its sequences are. `replayed` is that word's place in a route."""
     sequences, step_rows = _sequences(positions)
     gpu.dispatch(
         _Correct(),
@@ -33,6 +33,7 @@ def correct(seats: Seats, positions: Tensor, routes: Tensor | None, replayed: in
         writes={"positions": positions} | ({"routes": routes} if routes else {}),
         moved_lines=(LINES.index("position"), *KEY_LINES),
         replayed=replayed,
+        no_token=NO_TOKEN,
         **seat_constants(step_rows),
     )
 

@@ -29,7 +29,7 @@ class Field(enum.IntEnum):
     SOURCE = 11
     TOKEN = 12  # that its next step takes
     LENGTH = 13  # of its prompt and reply
-    POSITION = 14  # of that token, or a larger number before the first step
+    POSITION = 14  # of that token, or NO_TOKEN before the first step
     PLACE = 15  # in its grammar: two words
     ACCEPTED = 17  # the drafted tokens of its last step that were right
     OFFERED = 18  # the length of its draft

@@ -24,6 +24,9 @@ class Span(NamedTuple):
     drafted: int = 0  # its last rows, which may be taken back
     last_keys: Sequence[int] | None = None  # for each row, if only some see those after them
 
+    def first_of(self, parts: int) -> "Span":
+        return self._replace(end=self.start + (self.end - self.start) // parts)
+
 
 def fill(spans: Sequence[Span], rows: int, *, cached: bool) -> NDArray[np.uint32]:
     """The table for these spans, one after another. With no cache, the slots are the rows."""
