@@ -7,19 +7,35 @@
 {{ reduction("all_max", "max", 256, 256) }}
 {{ reduction("all_sum", "sum", 256, 256) }}
 
+// A thread takes its groups sixteen at a time. It loads all of them before it looks into any, so
+// that the loads overlap, and neighbouring threads look into theirs side by side.
+const STRIDE = 16u * 256u;
+
+// A bit for each of them that reaches `floor`.
+fn groups_reaching(floor: f32, first: u32) -> u32 {
+  var bits = 0u;
+  for (var i = 0u; i < 16u; i++) {
+    let group = first + 256u * i;
+    bits |= u32((group < GROUPS) & any(peaks(row, min(group, GROUPS - 1u)) >= vec4f(floor))) << i;
+  }
+  return bits;
+}
+
 {# Runs the caller for each `token` of this thread whose `score` is `floor` or more. #}
 {% macro scan(floor) %}
-  for (var group = thread; group < GROUPS; group += 256u) {
-    if (all(peaks(row, group) < vec4f({{ floor }}))) { continue; }
-    for (var quad = group; quad < QUADS; quad += 4u * GROUPS) {
-      let quads = quad + GROUPS * vec4u(0u, 1u, 2u, 3u);
-      let sixteen = mat4x4f({% for i in range(4) %}scores(row, min(quads[{{ i }}], QUADS - 1u)), {% endfor %});
-      if (all(max(max(sixteen[0], sixteen[1]), max(sixteen[2], sixteen[3])) < vec4f({{ floor }}))) { continue; }
-      for (var i = 0u; i < 16u; i++) {
-        let token = 4u * quads[i / 4u] + i % 4u;
-        let score = sixteen[i / 4u][i % 4u];
-        if (score >= {{ floor }} && score > LOWEST && token < 4u * QUADS) {
+  for (var first = thread; first < GROUPS; first += STRIDE) {
+    for (var groups = groups_reaching({{ floor }}, first); groups != 0u; groups &= groups - 1u) {
+      let group = first + 256u * firstTrailingBit(groups);
+      for (var quad = group; quad < QUADS; quad += 4u * GROUPS) {
+        let quads = quad + GROUPS * vec4u(0u, 1u, 2u, 3u);
+        let sixteen = mat4x4f({% for i in range(4) %}scores(row, min(quads[{{ i }}], QUADS - 1u)), {% endfor %});
+        if (all(max(max(sixteen[0], sixteen[1]), max(sixteen[2], sixteen[3])) < vec4f({{ floor }}))) { continue; }
+        for (var i = 0u; i < 16u; i++) {
+          let token = 4u * quads[i / 4u] + i % 4u;
+          let score = sixteen[i / 4u][i % 4u];
+          if (score >= {{ floor }} && score > LOWEST && token < 4u * QUADS) {
 {{ caller() }}
+          }
         }
       }
     }
@@ -96,8 +112,10 @@ fn main(
   let own = settings_of(id.y); // unlike `row`, known to be the same for all threads
   begin(id.y, own);
   var four_bests = vec4f(LOWEST);
-  for (var group = thread; group < GROUPS; group += 256u) {
-    four_bests = max(four_bests, peaks(row, group));
+  for (var first = thread; first < GROUPS; first += STRIDE) {
+    for (var i = 0u; i < 16u; i++) {
+      four_bests = max(four_bests, peaks(row, select(first, first + 256u * i, first + 256u * i < GROUPS)));
+    }
   }
   let best = max(max(four_bests.x, four_bests.y), max(four_bests.z, four_bests.w));
   bests[thread] = best;

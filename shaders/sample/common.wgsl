@@ -5,6 +5,7 @@ const LOWEST = -3e38f;
 const BROKEN = 3e38f; // stands for a logit that is NaN or infinite
 const GROUPS = {{ peaks.quads }}u;
 const QUADS = {{ scores.quads }}u;
+const GROUP_QUADS = (QUADS + GROUPS - 1u) / GROUPS; // at most 16
 
 var<private> row: u32;
 

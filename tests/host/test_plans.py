@@ -127,7 +127,7 @@ async def test_64_requests_share_a_pass_and_their_steps_and_more_wait(monkeypatc
 
 @pytest.mark.parametrize(
     ("name", "seconds", "longest"),
-    [("llama", 1e-3, 4), ("llama", 0.02, 1), ("llama", None, 1), ("qwen35", 1e-3, 1)],
+    [("llama", 2e-3, 4), ("llama", 0.02, 1), ("llama", None, 1), ("qwen35", 2e-3, 1)],
 )
 @synchronous
 async def test_only_steps_that_are_known_to_be_short_go_in_bursts(

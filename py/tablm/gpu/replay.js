@@ -2,7 +2,9 @@
 // replays them. It also holds the error scopes, because WebGPU reports a fault late and otherwise
 // carries on with wrong numbers.
 (class Replayer {
-  static KEPT_READER = 16384; // bytes: enough for tokens or a verdict, which are read again and again
+  // Tokens, verdicts and logits are read again and again, so a few such buffers are kept.
+  static IDLE_READERS = 8;
+  static IDLE_READER_BYTES = 1 << 20;
 
   fault = null; // the first one: { kind, message }
   isTrial = false; // its work is the tuner's
@@ -168,12 +170,15 @@
 
   /** The bytes that `fill` has copied to the buffer which it is given. */
   async #readBack(size, fill) {
-    const small = size <= Replayer.KEPT_READER;
+    const small = size <= Replayer.IDLE_READER_BYTES;
     const reader = this.#watch("work", () => {
-      const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
-      const target =
-        (small && this.#idleReaders.pop()) ||
-        this.#device.createBuffer({ size: Math.max(size, Replayer.KEPT_READER), usage });
+      const idle = small ? this.#idleReaders.pop() : undefined;
+      let target = idle;
+      if (!idle || idle.size < size) {
+        idle?.destroy();
+        const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
+        target = this.#device.createBuffer({ size: Math.max(size, 16384), usage });
+      }
       fill(target);
       return target;
     });
@@ -182,7 +187,7 @@
       await this.#nudged(reader.mapAsync(GPUMapMode.READ, 0, size));
       const bytes = reader.getMappedRange(0, size).slice(0);
       reader.unmap();
-      if (small) this.#idleReaders.push(reader);
+      if (small && this.#idleReaders.length < Replayer.IDLE_READERS) this.#idleReaders.push(reader);
       else reader.destroy();
       await checked;
       return bytes;
