@@ -78,12 +78,13 @@ async def test_the_same_call_again_resumes_and_another_is_refused(training):
 @contextlib.contextmanager
 def full_disk(after_writes):
     refuse = browser.evaluate("""(left) => {
-      const streams = FileSystemWritableFileStream.prototype, write = streams.write;
-      streams.write = async function (data) {
-        if (left-- <= 0) throw new DOMException("No room", "QuotaExceededError");
-        return write.call(this, data);
-      };
-      return () => { streams.write = write; };
+      const kinds = [FileSystemWritableFileStream.prototype, FileSystemSyncAccessHandle.prototype];
+      const writes = kinds.map(({ write }) => write);
+      kinds.forEach((kind, at) => (kind.write = function (data) {
+        if (left-- <= 0) throw Object.assign(new Error("No room"), { name: "QuotaExceededError" });
+        return writes[at].call(this, data);
+      }));
+      return () => kinds.forEach((kind, at) => (kind.write = writes[at]));
     }""")
     restore = refuse(after_writes)
     try:
@@ -102,6 +103,7 @@ async def test_a_full_disk_loses_neither_the_last_save_nor_the_open_run(training
                     await saving()
         assert (await listed(), run.step, run.closed) == ([("full", 2)], 3, False)
         await (await run._store.latest())[1].verify()
+        assert await run._store.folder.names() == ["checkpoint-a", "checkpoint-b", "data-0"]
         await run.close()
         assert (await tablm.pretrain(name="full")).step == 3
 

@@ -54,7 +54,7 @@ async def test_what_a_crash_leaves_is_listed_and_cleared(training):
         await tablm.export_run("old run")
 
     await tablm.import_run(training + "run-v1.tablm")
-    folder = await leave("run-old%20run", "checkpoint-b.crswap")
+    folder = await leave("run-old%20run", "checkpoint-b.crswap", "checkpoint-b.draft")
     with pytest.raises(tablm.UsageError, match="exists"):  # which has taken the lock
         await tablm.import_run(training + "run-v1.tablm")
     assert await folder.names() == ["checkpoint-a", "data-0"]
@@ -94,13 +94,13 @@ async def test_bad_data_ends_a_loop_with_a_save_and_a_save_can_be_deleted(traini
 
         arena, writing, deleting = run._trainer.arena, asyncio.Event(), asyncio.Event()
 
-        async def stalled_read(_):
+        async def stalled_read(*_):
             writing.set()
             await deleting.wait()
             await asyncio.sleep(0.1)
             arena.check()
 
-        monkeypatch.setattr(arena, "read_bytes", stalled_read)
+        monkeypatch.setattr(arena, "read_into", stalled_read)
         saving = asyncio.ensure_future(run.checkpoint())
         await writing.wait()
         deleting.set()

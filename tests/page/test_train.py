@@ -15,15 +15,12 @@ ENDLESS = 1_000_000
 
 # From its fourth write on, a file never hears back: the header and some weights are in by then.
 STALL_WRITES = """
-from pyodide.code import run_js
-from pyodide.ffi import create_proxy
-run_js('''(stalled) => {
-  const { write } = FileSystemWritableFileStream.prototype;
-  let count = 0;
-  FileSystemWritableFileStream.prototype.write = function (data) {
-    return ++count < 4 ? write.call(this, data) : new Promise(() => stalled());
-  };
-}''')(create_proxy(lambda: print("stalled")))
+import asyncio, tablm.gpu
+async def stall(*_):  # by now, the start of the file has been written
+    tablm.gpu.Arena.read_into = lambda *_: asyncio.Future()
+    print("stalled")
+    await asyncio.Future()
+tablm.gpu.Arena.read_into = stall
 """
 
 

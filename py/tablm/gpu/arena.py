@@ -171,6 +171,10 @@ class Arena:
         copy = self.replayer.read(view.storage.buffer, view.offset, round_up(view.extent, 4))
         return _Checked(self, copy, unpack)
 
+    async def read_into(self, view: View, target: JsValue) -> None:
+        """Fill a Uint8Array from the start of `view`, which must not change meanwhile."""
+        await _Checked(self, self.replayer.readInto(target, view.storage.buffer, view.offset), None)
+
     def finish(self) -> Awaitable[None]:
         """Waits for the work queued so far, however late this is awaited."""
         return _Checked(self, self.replayer.finish(), None)

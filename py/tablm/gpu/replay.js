@@ -168,8 +168,17 @@
     return this.#readBack(size, (reader) => this.copy(buffer, offset, reader, 0, size));
   }
 
+  /** The same into `target`, a part at a time, so that it takes no fresh memory. */
+  async readInto(target, buffer, offset) {
+    for (let at = 0; at < target.length && !this.fault; at += Replayer.IDLE_READER_BYTES) {
+      const size = Math.min(target.length - at, Replayer.IDLE_READER_BYTES);
+      const fill = (reader) => this.copy(buffer, offset + at, reader, 0, size);
+      await this.#readBack(size, fill, (mapped) => target.set(new Uint8Array(mapped), at));
+    }
+  }
+
   /** The bytes that `fill` has copied to the buffer which it is given. */
-  async #readBack(size, fill) {
+  async #readBack(size, fill, take = (mapped) => mapped.slice(0)) {
     const small = size <= Replayer.IDLE_READER_BYTES;
     const reader = this.#watch("work", () => {
       const idle = small ? this.#idleReaders.pop() : undefined;
@@ -185,7 +194,7 @@
     const checked = this.settle();
     try {
       await this.#nudged(reader.mapAsync(GPUMapMode.READ, 0, size));
-      const bytes = reader.getMappedRange(0, size).slice(0);
+      const bytes = take(reader.getMappedRange(0, size));
       reader.unmap();
       if (small && this.#idleReaders.length < Replayer.IDLE_READERS) this.#idleReaders.push(reader);
       else reader.destroy();

@@ -22,7 +22,7 @@ class CachedSource(Source):
         if piece := self._entry.pieces[self._id].holding(offset, offset + length):
             return await self._read(range(offset, offset + length), piece, scratch)
         if len(parts := self._cover(offset, length)) == 1:
-            return await self._read(*parts[0])
+            return await self._read(*parts[0], scratch)
         data = browser.scope().Uint8Array.new(length)
         for span, piece in parts:
             data.set(await self._read(span, piece), span.start - offset)

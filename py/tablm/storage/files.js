@@ -9,7 +9,8 @@
     try {
       access.truncate(0);
       if ([bytes, tail].some((part) => access.write(part) !== part.byteLength)) {
-        throw new DOMException("The write fell short", "QuotaExceededError"); // Firefox throws none
+        // Firefox throws nothing when the disk is full.
+        throw Object.assign(new Error("The write fell short."), { name: "QuotaExceededError" });
       }
     } finally {
       access.close();

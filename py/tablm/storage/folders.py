@@ -1,7 +1,7 @@
 """Folders in the browser's private file system (OPFS), which outlasts the page."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Self
 
 from tablm import browser
@@ -10,6 +10,9 @@ from tablm.errors import StorageError
 from tablm.storage.threads import Scratch, Script
 from tablm.tasks import seen_through
 
+Send = Callable[[JsValue], Awaitable[None]]  # takes a Uint8Array
+
+DRAFT_SUFFIX = ".draft"
 _FILES = Script("files.js")
 _FULL = (
     "The browser's storage is full. What was saved before is unharmed. "
@@ -43,6 +46,12 @@ def _unless_missing() -> Iterator[None]:
 
 def _close(access: JsValue) -> None:
     access.close()
+
+
+def _has_quick_handles() -> bool:
+    """As Chromium has in a worker: synchronous ones, which need not lock other tabs out."""
+    kind = getattr(browser.scope(), "FileSystemSyncAccessHandle", None)
+    return bool(kind and browser.scope().Reflect.has(kind.prototype, "mode"))
 
 
 class Folder:
@@ -93,6 +102,34 @@ class Folder:
                 raise
             await seen_through(stream.close())
 
+    @contextlib.asynccontextmanager
+    async def writing_bytes(self, name: str) -> AsyncIterator[Send]:
+        """The same, and several times quicker where a draft can be written and then renamed."""
+        if not _has_quick_handles():
+            async with self.writing(name) as stream:
+                yield stream.write
+            return
+
+        async def send(data: JsValue) -> None:
+            if access.write(data) != data.byteLength:
+                raise StorageError(_FULL)
+
+        try:
+            with _explained():
+                options = browser.to_js({"create": True})
+                draft = await self._handle.getFileHandle(name + DRAFT_SUFFIX, options)
+                access = await seen_through(draft.createSyncAccessHandle(), _close)
+                try:
+                    access.truncate(0)
+                    yield send
+                finally:
+                    access.close()
+                await seen_through(draft.move(self._handle, name))
+        except BaseException:
+            with contextlib.suppress(StorageError):
+                await seen_through(self.remove(name + DRAFT_SUFFIX))
+            raise
+
     async def write_at_once(self, name: str, data: Scratch, tail: JsValue) -> None:
         """In a worker it is much quicker than `writing`, but a fault may leave the file short."""
         if not hasattr(browser.scope(), "FileSystemSyncAccessHandle"):
@@ -108,8 +145,7 @@ class Folder:
 
         None where it would lock other tabs out.
         """
-        kind = getattr(browser.scope(), "FileSystemSyncAccessHandle", None)
-        if kind and browser.scope().Reflect.has(kind.prototype, "mode"):
+        if _has_quick_handles():
             with contextlib.suppress(browser.js_error()):
                 handle = await self._handle.getFileHandle(name)
                 opening = handle.createSyncAccessHandle(browser.to_js({"mode": "read-only"}))

@@ -28,8 +28,9 @@ class Scratch:
 class Script:
     """The functions of a file in this folder. Each takes bytes first, and an AbortSignal last."""
 
-    def __init__(self, file: str) -> None:
-        self._file = file
+    def __init__(self, file: str, slowness: int = 1) -> None:
+        """With a `slowness`, so many times fewer bytes are worth a thread."""
+        self._file, self._slowness = file, slowness
 
     @functools.cached_property
     def here(self) -> JsValue:
@@ -44,7 +45,8 @@ class Script:
         """On the script's own thread if that is worth it, and then `scratch` is away meanwhile."""
         rest, stop = browser.to_js(arguments), browser.scope().AbortController.new()
         try:
-            if scratch.bytes.length < WORTH_A_THREAD or not await self._thread.started:
+            work = self._slowness * scratch.bytes.length
+            if work < WORTH_A_THREAD or not await self._thread.started:
                 result = getattr(self.here, name)(scratch.bytes, *rest, stop.signal)
                 return await result if inspect.isawaitable(result) else result
             answer = await self._thread.call(name, scratch.bytes, rest, stop.signal)

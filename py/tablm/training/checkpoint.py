@@ -2,12 +2,10 @@
 
 import asyncio
 import hashlib
-import itertools
 import json
 import struct
 import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -19,15 +17,16 @@ from tablm.formats.gguf import Header
 from tablm.formats.stamp import check_stamp, stamp
 from tablm.loading import weights
 from tablm.ops import Tensor
+from tablm.storage.folders import Send
 from tablm.storage.sources import Source
 from tablm.storage.threads import Scratch, Script
+from tablm.tasks import together
 from tablm.training.history import Accuracy, Evaluation, History, Sample, Step
 from tablm.training.schedule import Schedule
 from tablm.training.settings import Settings
 
 PIECE_BYTES = 16 << 20
-PIECES_AHEAD = 12
-_HASHERS = [Script("digests.js") for _ in range(3)]
+_HASHERS = [Script("digests.js", slowness=4) for _ in range(3)]
 
 S = TypeVar("S", bound=Settings)
 
@@ -54,7 +53,10 @@ class _Checksum:
         self._sum = hashlib.sha256()
 
     async def add(self, piece: JsValue) -> None:
-        self._sum.update((await browser.scope().crypto.subtle.digest("SHA-256", piece)).to_bytes())
+        self.add_digest(await _HASHERS[0].here.sha256(piece))
+
+    def add_digest(self, digest: JsValue) -> None:
+        self._sum.update(digest.to_bytes())
 
     def value(self) -> bytes:
         return self._sum.digest()
@@ -65,13 +67,15 @@ def _pieces(size: int) -> Iterator[tuple[int, int]]:
 
 
 async def write(
-    send: Callable[[JsValue], Awaitable[None]],
+    send: Send,
     sequence: int,
     snapshot: Snapshot[Any],
     tensors: Mapping[str, Tensor],
     arena: gpu.Arena,
 ) -> None:
-    """No step may be queued meanwhile: the tensors are read a piece at a time."""
+    """No step may be queued meanwhile. The memory of a piece is used again once it has been sent."""
+    # The largest come first, so that no small piece waits behind one.
+    tensors = dict(sorted(tensors.items(), key=lambda named: -named[1].extent))
     history, config = snapshot.history, snapshot.config
     record = {
         "config": asdict(config),
@@ -110,26 +114,37 @@ async def write(
     metadata = {**stamp("checkpoint"), "summary": json.dumps(summary)}
     await put_bytes(safetensors.header_bytes(contents, metadata))
     await put_bytes(history.table)
-
-    async def read(part: Tensor, hasher: Script) -> tuple[JsValue, JsValue]:
-        data = Scratch(await arena.read_bytes(part))
-        return await hasher.call("sha256", data), data.bytes
-
-    parts = (
-        replace(tensor, shape=(size // 4,), offset=tensor.offset + start)
-        for tensor in tensors.values()
-        for start, size in _pieces(tensor.extent)
-    )
-    reads = map(asyncio.ensure_future, map(read, parts, itertools.cycle(_HASHERS)))
-    ahead = deque(itertools.islice(reads, PIECES_AHEAD))
-    while ahead:
-        digest, piece = await ahead.popleft()
-        ahead.extend(itertools.islice(reads, 1))
-        checksum._sum.update(digest.to_bytes())
-        await send(piece)
+    await _send_tensors(send, tensors.values(), arena, checksum)
     for text in texts.values():
         await put_bytes(text)
     await send(browser.to_js(checksum.value()))
+
+
+async def _send_tensors(
+    send: Send, tensors: Iterable[Tensor], arena: gpu.Arena, checksum: _Checksum
+) -> None:
+    """Several pieces are read and hashed at once, and they are sent in order."""
+    pieces = (
+        replace(tensor, shape=(size // 4,), offset=tensor.offset + start)
+        for tensor in tensors
+        for start, size in _pieces(tensor.extent)
+    )
+    latest: asyncio.Event | None = None
+
+    async def work(hasher: Script) -> None:
+        nonlocal latest
+        scratch = Scratch()
+        for piece in pieces:
+            earlier, latest = latest, (sent := asyncio.Event())
+            await arena.read_into(piece, scratch.resize(piece.extent))
+            digest = await hasher.call("sha256", scratch)
+            if earlier:
+                await earlier.wait()
+            checksum.add_digest(digest)
+            await send(scratch.bytes)
+            sent.set()
+
+    await together(*map(work, 2 * _HASHERS))
 
 
 @dataclass

@@ -16,7 +16,7 @@ from tablm.browser import JsValue
 from tablm.errors import Error, FormatError, SourceError, StorageError, UsageError
 from tablm.ops import Tensor
 from tablm.storage import locks
-from tablm.storage.folders import Folder
+from tablm.storage.folders import DRAFT_SUFFIX, Folder
 from tablm.storage.sources import BlobSource
 from tablm.training import checkpoint
 from tablm.training.checkpoint import Checkpoint, Snapshot
@@ -158,8 +158,8 @@ class RunStore(RunFiles):
             if not self._has_blobs:
                 await self.keep_blobs(_kept_data(snapshot))
             slot = SLOTS[self._good_slot == SLOTS[0]]
-            async with self.folder.writing(slot) as stream:
-                await checkpoint.write(stream.write, self._sequence + 1, snapshot, tensors, arena)
+            async with self.folder.writing_bytes(slot) as send:
+                await checkpoint.write(send, self._sequence + 1, snapshot, tensors, arena)
             self._good_slot, self._sequence = slot, self._sequence + 1
 
     async def keep_blobs(self, blobs: list[JsValue]) -> None:
@@ -178,7 +178,7 @@ class RunStore(RunFiles):
         was_saved = any([await self.folder.file(slot) for slot in SLOTS])
         for entry in await self.folder.names():
             of_no_checkpoint = not was_saved and entry.startswith((*SLOTS, "data-"))
-            if of_no_checkpoint or entry.endswith(_SWAP_SUFFIX):
+            if of_no_checkpoint or entry.endswith((DRAFT_SUFFIX, _SWAP_SUFFIX)):
                 with contextlib.suppress(StorageError):  # a dead tab holds on for a moment
                     await self.folder.remove(entry)
 

@@ -2,8 +2,9 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,8 @@ from tablm.training.weights import Weights
 Batch = NDArray[np.uint32]  # its first axis is its rows
 Outcome = Callable[[], Awaitable[tuple[float, Verdict]]]
 Loss = Callable[[Tensor, Tensor], Tensor]  # gives [rows, 1]
+
+MEASURES_IN_FLIGHT = 4  # batches without a backward pass, which take less long than two steps
 
 
 class Trainer(ABC):
@@ -123,10 +126,15 @@ class Trainer(ABC):
     async def means(self, rows: Batch) -> dict[str, float]:
         """Of each measure, over every token that counts, in any number of rows."""
         totals, count, size = dict.fromkeys(self._measures, 0.0), 0, self.config.batch
-        for start in range(0, len(rows), size):
-            counted = self._counted(part := rows[start : start + size])
-            self._run("losses", np.resize(part, (size, *rows.shape[1:])))
-            for name, read in [(name, self.arena.read(x)) for name, x in self._measures.items()]:
+        in_flight: deque[tuple[NDArray[np.bool_], dict[str, Awaitable[NDArray[Any]]]]] = deque()
+        parts = deque(rows[start : start + size] for start in range(0, len(rows), size))
+        while parts or in_flight:
+            while parts and len(in_flight) < MEASURES_IN_FLIGHT:
+                self._run("losses", np.resize(part := parts.popleft(), (size, *rows.shape[1:])))
+                reads = {name: self.arena.read(x) for name, x in self._measures.items()}
+                in_flight.append((self._counted(part), reads))
+            counted, reads = in_flight.popleft()
+            for name, read in reads.items():
                 totals[name] += float((await read)[: len(counted)][counted].sum(dtype=np.float64))
             count += int(counted.sum())
         return {name: total / count for name, total in totals.items()}
