@@ -8,7 +8,7 @@ import pytest
 
 import tablm
 from tablm import browser
-from tablm.storage import cache_checksums, cache_entry, threads
+from tablm.storage import cache_entry, threads
 from tablm.storage.cache_checksums import BLOCK_BYTES
 from tablm.storage.cache_manifest import digest, read_manifest
 from tablm.storage.cache_pieces import parse_piece_name

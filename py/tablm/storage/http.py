@@ -69,12 +69,10 @@ class Delivery:
     filled: int = 0  # the range goes after these bytes
     count: int = 0  # that the last try brought
     has_more: bool = False
-    failure: str | None = None
+    failure: JsValue = None
 
     async def start(self, url: str, options: JsValue, patience_ms: float) -> JsValue:
-        got = await _TRANSFER.call(
-            "deliver", self.scratch, self.filled, url, options, patience_ms
-        )
+        got = await _TRANSFER.call("deliver", self.scratch, self.filled, url, options, patience_ms)
         self.count, self.has_more, self.failure = got.count, got.hasMore, got.failure
         return got.response
 
@@ -162,7 +160,9 @@ class Client:
             raise
         return reply
 
-    async def _without_token(self, url: str, span: slice | None, delivery: Delivery | None) -> Reply:
+    async def _without_token(
+        self, url: str, span: slice | None, delivery: Delivery | None
+    ) -> Reply:
         """After a request with a token, Firefox asks the Hub's CDN for a preflight too."""
         try:
             return await replace(self, token=None).request(url, span, delivery)

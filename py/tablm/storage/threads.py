@@ -21,7 +21,9 @@ class Scratch:
     def resize(self, length: int) -> JsValue:
         """Gives `bytes`, which now has that length and any content."""
         new_array, buffer = browser.scope().Uint8Array.new, self.bytes.buffer
-        self.bytes = new_array(buffer, 0, length) if buffer.byteLength >= length > 0 else new_array(length)
+        self.bytes = (
+            new_array(buffer, 0, length) if buffer.byteLength >= length > 0 else new_array(length)
+        )
         return self.bytes
 
 
