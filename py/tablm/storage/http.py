@@ -63,7 +63,7 @@ def shown(url: str) -> str:
 
 @dataclass
 class Delivery:
-    """In place of a transfer, for a range that is read into `scratch` before Python sees its head."""
+    """In place of a transfer, for a range that is in `scratch` before Python sees its headers."""
 
     scratch: Scratch
     filled: int = 0  # the range goes after these bytes

@@ -73,7 +73,7 @@ async def write(
     tensors: Mapping[str, Tensor],
     arena: gpu.Arena,
 ) -> None:
-    """No step may be queued meanwhile. The memory of a piece is used again once it has been sent."""
+    """No step may be queued meanwhile. A piece's memory is used again once it has been sent."""
     # The largest come first, so that no small piece waits behind one.
     tensors = dict(sorted(tensors.items(), key=lambda named: -named[1].extent))
     history, config = snapshot.history, snapshot.config
