@@ -42,6 +42,8 @@ fn bit_field(bytes: vec4u, first: u32, count: u32) -> vec4u {
 
 // The f16 in the low bits. Scales are often subnormal, which unpack2x16float may flush to zero.
 fn half_value(bits: u32) -> f32 {
+  const KEEPS_SUBNORMALS = {{ keeps_subnormals | lower }};
+  if (KEEPS_SUBNORMALS) { return unpack2x16float(bits).x; }
   let tiny = f32(bits & 0x3ffu) * select(0x1p-24f, -0x1p-24f, (bits & 0x8000u) != 0u);
   return select(unpack2x16float(bits).x, tiny, (bits & 0x7c00u) == 0u);
 }

@@ -4,7 +4,7 @@
 {% include "delta_net/route.wgsl" %}
 {% set threads, quads = columns * lanes, key_size // 4 %}
 {% set held = quads // lanes %}
-{% set loaders = [threads // steps, quads] | min %}
+{% set loaders = [threads // steps, quads, row_threads] | min %}
 {% set value_quads = steps * columns // 4 %}
 const_assert {{ quads }} % {{ lanes }} == 0 && {{ value_size }} % {{ columns }} == 0 && {{ columns }} % 4 == 0;
 
@@ -62,35 +62,35 @@ fn softplus(x: f32) -> f32 {
 fn convolved(way: Route, origin: u32, row: u32, quad: u32, stores: bool) -> vec4f { return qkv(origin + row, quad); }
 {% endif %}
 
-// Fills `queries`, `keys`, `values` and `factors`. `loaders` threads share a row.
+// Fills `queries`, `keys`, `values` and `factors`. `loaders` threads share a row's sums.
 fn stage(way: Route, origin: u32, first_row: u32, count: u32, head: u32, first_quad: u32, thread: u32) {
-  let leads_keys = first_quad % {{ value_size // 4 }}u == 0u && is_first_of_key_head(head);
+  const QUADS = {{ quads }}u;
+  const LANES = {{ lanes }}u;
+  const OF_A_ROW = 2u * QUADS + {{ columns // 4 }}u; // q, k and v
   let step = thread / {{ loaders }}u;
   let loader = thread % {{ loaders }}u;
-  var gates = vec4f();
+  let row = origin + first_row + min(step, count - 1u);
+  let gates = transpose(mat4x4f(beta(row, head / 4u), alpha(row, head / 4u), alpha_bias(0u, head / 4u), rate(0u, head / 4u)))[head % 4u];
+  let leads_keys = first_quad % {{ value_size // 4 }}u == 0u && is_first_of_key_head(head);
+  for (var first = 0u; first < {{ steps }}u * OF_A_ROW; first += {{ threads }}u) {
+    let at = (first + thread) / OF_A_ROW;
+    let part = min((first + thread) % OF_A_ROW / QUADS, 2u);
+    let quad = (first + thread) % OF_A_ROW - part * QUADS;
+    let start = part * {{ key_heads }}u * QUADS + select(key_head_of(head) * QUADS, first_quad, part == 2u);
+    let value = convolved(way, origin, first_row + min(at, count - 1u), start + quad, at < count && (part == 2u || leads_keys));
+    if (at < count && part == 0u) { queries[at][quad / LANES][quad % LANES] = value; }
+    if (at < count && part == 1u) { keys[at][quad / LANES][quad % LANES] = value; }
+    if (at < count && part == 2u) { values[at * {{ columns // 4 }}u + quad] = value; }
+  }
+  workgroupBarrier();
   if (step < count) {
-    let row = origin + first_row + step;
-    let at = head / 4u;
-    let gate_quads = mat4x4f(beta(row, at), alpha(row, at), alpha_bias(0u, at), rate(0u, at));
-    gates = transpose(gate_quads)[head % 4u];
-    let start = key_head_of(head) * {{ quads }}u;
     var sums = vec3f();
-    {% for first in range(0, quads, loaders) %}
-    {{ "if (loader < %du) " % (quads - first) if first + loaders > quads else "" }}{
-      let quad = loader + {{ first }}u;
-      let q = convolved(way, origin, first_row + step, start + quad, leads_keys);
-      let k = convolved(way, origin, first_row + step, {{ key_heads * quads }}u + start + quad, leads_keys);
-      queries[step][quad / {{ lanes }}u][quad % {{ lanes }}u] = q;
-      keys[step][quad / {{ lanes }}u][quad % {{ lanes }}u] = k;
+    for (var quad = loader; quad < QUADS; quad += {{ loaders }}u) {
+      let q = queries[step][quad / LANES][quad % LANES];
+      let k = keys[step][quad / LANES][quad % LANES];
       sums += vec3f(dot(k, k), dot(q, q), dot(q, k));
     }
-    {% endfor %}
     products[step][loader] = sums;
-  }
-  // The last threads take v, as the first are busy with q and k.
-  for (var i = {{ threads - 1 }}u - thread; i < count * {{ columns // 4 }}u; i += {{ threads }}u) {
-    let quad = {{ 2 * key_heads * quads }}u + first_quad + i % {{ columns // 4 }}u;
-    values[i] = convolved(way, origin, first_row + i / {{ columns // 4 }}u, quad, true);
   }
   workgroupBarrier();
   if (step < count && loader == 0u) {

@@ -5,9 +5,10 @@ const BEFORE = {{ taps.width - 1 }}u;
 
 // The span's input `row` − BEFORE.
 fn earlier(way: Route, origin: u32, row: u32, quad: u32) -> vec4f {
-  if (row >= BEFORE) { return x(origin + row - BEFORE, quad); }
-  if (way.source == NO_SLOT) { return vec4f(); }
-  return history(way.source, (way.replayed + row) * {{ x.quads }}u + quad);
+  // Without branches, all the loads travel together.
+  let has_slot = way.source != NO_SLOT;
+  let kept = history(select(0u, way.source, has_slot), (way.replayed + min(row, BEFORE - 1u)) * {{ x.quads }}u + quad);
+  return select(select(vec4f(), kept, has_slot), x(origin + max(row, BEFORE) - BEFORE, quad), row >= BEFORE);
 }
 
 fn convolved(way: Route, origin: u32, row: u32, quad: u32, stores: bool) -> vec4f {

@@ -6,12 +6,15 @@
 {% from "common/team.wgsl" import numbering, reduction %}
 {% from "matmul/pieces.wgsl" import piece_functions %}
 {% from "experts/chosen.wgsl" import chosen_functions %}
+{% from "matmul/rounding.wgsl" import rounding %}
+{% set last = parts[-1] %}
 {% set team = lanes * 4 // share %}
 {% set threads = team * teams %}
 {{ numbering(subgroup, may_be_wider) }}
 {% if prologue %}
 {% include "norm/prologue.wgsl" %}
 {% endif %}
+{{ rounding(last.held, last.blocks, "round_result") if last.held is defined }}
 {% if logits is defined %}
 {% include "experts/routing.wgsl" %}
 {% endif %}
@@ -84,6 +87,7 @@
         {% for p in numbers %}
         store_{{ parts[p].y.name }}(first_x + row, {{ parts[p].first_quad }}u + quad, total{{ p }});
         {% endfor %}
+        {{ "store_%s(0u, quad %% 8u, %s(0u, quad));" % (last.held.name, last.y.name) if last.held is defined }}
       }
     }
     {% endfor %}
@@ -110,6 +114,10 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
 {% if parts | length == 1 + chained %}
   let quad = index * {{ teams }}u + thread / {{ team }}u;
 {{ multiply(range(parts | length)) }}
+{% if last.held is defined %}
+  workgroupBarrier();
+  if (thread == 0u && index < {{ last.n // 32 }}u) { round_result(0u, 0u, index); }
+{% endif %}
 {% else %}
 {% for part in parts if part.groups %}
 {% set first = parts[:loop.index0] | sum(attribute="groups") %}

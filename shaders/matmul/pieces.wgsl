@@ -1,4 +1,4 @@
-{# A piece is what a mat-vec's thread takes from each of its `share` rows of w in one turn: 1, 2, 4 or 8
+{# A piece is what a mat-vec's thread takes from each of its `share` rows of w in one turn: 1, 2 or 4
    runs, or a quad of floats. This defines fetchN(rows, piece), and
    plus_productsN(sums, fetched, row, piece) with that row of x, which is floats or blocks of bytes.
    Each fma is spelled out, lest a compiler round differently for another number of rows. #}
@@ -7,7 +7,7 @@
 fn digits_in{{ p }}(piece: u32, i: u32) -> Digits {
   let first = digits_of({{ runs }}u * piece);
   let more = digits_of(i);
-  return Digits(piece / {{ 8 // runs }}u, {{ "more" if runs > 4 else "first" }}.fours, {{ "more" if runs > 2 else "first" }}.twos, {{ "more" if runs > 1 else "first" }}.ones);
+  return Digits(piece / {{ 8 // runs }}u, first.fours, {{ "more" if runs > 2 else "first" }}.twos, {{ "more" if runs > 1 else "first" }}.ones);
 }
 
 fn fetch{{ p }}(rows: vec4u, piece: u32) -> array<Run, {{ share * runs }}> {

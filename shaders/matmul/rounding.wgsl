@@ -1,7 +1,7 @@
 {# Defines round_block(row, block, place), which rounds 32 numbers of x to signed bytes. A block takes three
    words: two of bytes, then the scale and the sums of the rounded numbers: of all, and of each half. #}
-{% macro rounding(x, blocks) %}
-fn round_block(row: u32, block: u32, place: u32) {
+{% macro rounding(x, blocks, name="round_block") %}
+fn {{ name }}(row: u32, block: u32, place: u32) {
   var peaks = vec4f();
   {% for i in range(8) %}
   var quad{{ i }} = vec4f();

@@ -6,6 +6,7 @@ import pytest
 from tablm import gpu, ops
 from tablm.ops import matvec as plans
 from tablm.ops.matvec import MatVec
+from tablm.tuning import subnormals
 from tests.browser.support import error, normal, pretend, run
 
 pytestmark = pytest.mark.targets("core", "firefox")
@@ -56,6 +57,16 @@ async def test_matvec_of_bytes(matrix, monkeypatch):
     monkeypatch.setattr(plans, "choose_matvec", lambda *_: MatVec(4, 2, 2, True, share=2, ahead=0))
     x = normal(2, matrix.values.shape[1])
     assert error(await run(ops.matmul, x, matrix), rounded(x) @ matrix.values.T) < 5e-6
+
+
+@pytest.mark.targets("chromium", "firefox")
+@some_types(("Q4_K", 37, 768))
+async def test_tiny_scales_are_right_whatever_the_probe_finds(matrix, monkeypatch):
+    await pretend(monkeypatch, keeps_subnormals=None)
+    await subnormals.probe(device := await gpu.device())
+    assert device.keeps_subnormals is not None
+    x = normal(1, matrix.values.shape[1])
+    assert error(await run(ops.matmul, x, matrix), x @ matrix.values.T) < 5e-6
 
 
 @some_types(("Q4_K", 37, 768), ("F32", 37, 91))

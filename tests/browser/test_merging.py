@@ -39,6 +39,28 @@ async def test_norms_before_a_gated_product(matrix, rows, dispatches, rounds, mo
     assert error(gated, np.maximum(product, 0) ** 2 * product) < 1e-5
 
 
+@pytest.mark.targets("dawn")
+@some_types(("Q4_K", 256, 256))
+async def test_a_product_rounds_its_result_and_a_norm_its_heads(matrix, monkeypatch):
+    await pretend(monkeypatch, is_software=False)
+    monkeypatch.setattr(matvec, "choose_matvec", lambda *_: matvec.MatVec(8, 4, 4, True, False, 2))
+    x, weight, w = normal(1, 256), normal(64), matrix.values
+
+    def block(x, weight, w):
+        h = ops.rms_norm(x.heads(64), weight, 1e-6) * x
+        return (ops.matmul(ops.relu_squared(ops.matmul(h, w)), w),)
+
+    with gpu.Arena(await gpu.device()) as arena:
+        tensors = [await place(arena, value) for value in (x, weight, matrix)]
+        program, (y,) = await build(arena, block, *tensors)
+        assert len(program.dispatches) == 3
+        program.run()
+        h = norm(x.reshape(4, 64).astype(float), weight).reshape(1, 256) * x
+        assert (
+            error(await arena.read(y), rounded(np.maximum(rounded(h) @ w.T, 0) ** 2) @ w.T) < 1e-5
+        )
+
+
 @pytest.mark.targets("core")
 async def test_a_norm_that_the_epilogue_needs_is_not_folded(monkeypatch):
     await pretend(monkeypatch, is_software=False)

@@ -28,7 +28,7 @@ class PaperDevice(Device):
         self.binding_limit, self.binding_count = 1 << 30, 10
         self.workgroup_memory, self.most_threads = 48 << 10, 1024
         self.subgroup_size, self.matrix_units = 32, [MatrixUnit("f16", (16, 16, 16))]
-        self.narrowest_subgroup = None
+        self.narrowest_subgroup, self.keeps_subnormals = None, True
         self.vendor, self.description, self.is_software = "nvidia", "paper", False
         vars(self).update(changes)
         self.pace = SimpleNamespace(share=lambda *_: 1, overlong=False)

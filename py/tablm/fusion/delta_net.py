@@ -2,19 +2,13 @@
 
 from dataclasses import replace
 
-from tablm.fusion.graph import FEW_ROWS, Graph
+from tablm.fusion.graph import FEW_ROWS, Graph, join_neighbours
 from tablm.gpu import Dispatch
 
 
 def join_convolution(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
     """Each workgroup then convolves the q and k of its head again, so it pays for few rows only."""
-    kept: list[Dispatch] = []
-    for step in steps:
-        if kept and (both := _joined(kept[-1], step, graph)):
-            kept[-1] = both
-        else:
-            kept.append(step)
-    return kept
+    return join_neighbours(steps, graph, _joined)
 
 
 def _joined(first: Dispatch, host: Dispatch, graph: Graph) -> Dispatch | None:
@@ -29,5 +23,4 @@ def _joined(first: Dispatch, host: Dispatch, graph: Graph) -> Dispatch | None:
         writes={**host.writes, "history": first.writes["history"]},
         constants={**host.constants, "silu": first.constants["silu"]},
     )
-    is_alone = not any(view.storage is y.storage for view in both.inputs())
-    return both if is_alone and graph.can_bind(both) else None
+    return None if any(view.storage is y.storage for view in both.inputs()) else both

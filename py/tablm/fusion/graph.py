@@ -1,7 +1,7 @@
 """What every rule needs to know of the program around the dispatches that it joins."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from tablm.gpu import Device, Dispatch, Storage, View
 from tablm.gpu.kernel import binding_count
@@ -24,3 +24,18 @@ class Graph:
 
     def can_bind(self, step: Dispatch) -> bool:
         return binding_count(step) <= self.device.binding_count
+
+
+def join_neighbours(
+    steps: list[Dispatch],
+    graph: Graph,
+    joined: Callable[[Dispatch, Dispatch, Graph], Dispatch | None],
+) -> list[Dispatch]:
+    """Put what `joined` makes of two dispatches in their place, if the device can bind it."""
+    kept: list[Dispatch] = []
+    for step in steps:
+        if kept and (both := joined(kept[-1], step, graph)) and graph.can_bind(both):
+            kept[-1] = both
+        else:
+            kept.append(step)
+    return kept

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby
 
-from tablm.fusion.graph import FEW_ROWS, Graph
+from tablm.fusion.graph import FEW_ROWS, Graph, join_neighbours
 from tablm.gpu import Dispatch, Storage
 from tablm.ops.attention import Append
 from tablm.ops.norm import Norm
@@ -20,23 +20,21 @@ def join_heads(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
 
 
 def heads_into_attention(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
-    """Where a workgroup has one head's only query and all its keys, it prepares that head itself."""
-    for heads, host in list(pairwise(steps)):
-        if (heads.kernel, host.kernel) != ("attention/heads", "attention/decode"):
-            continue
-        plan, quads = host.constants, heads.constants["threads"]
-        made = {part.writes["y"].place: part for part in heads.parts}
-        parts = tuple(made[place] for name in "qkv" if (place := host.reads[name].place) in made)
-        spare, uneven = divmod(plan["lanes"] * plan["teams"], quads)
-        if (
-            (host.grid[1], plan["splits"], plan["heads"]) == (1, 1, 1)
-            and (host.reads["q"].place in made and len(parts) == len(made) <= spare and not uneven)
-            and heads.constants["subgroup"] == plan["subgroup"]  # or a norm's last bit would differ
-            and graph.can_bind(both := replace(host, parts=parts, constants={**plan, "prepares": True}))
-        ):
-            at = steps.index(heads)
-            steps[at : at + 2] = [both]
-    return steps
+    """A workgroup that has a head's only query, and all its keys, prepares that head itself."""
+    return join_neighbours(steps, graph, _prepared)
+
+
+def _prepared(heads: Dispatch, host: Dispatch, _: Graph) -> Dispatch | None:
+    if (heads.kernel, host.kernel) != ("attention/heads", "attention/decode"):
+        return None
+    plan, made = host.constants, {part.writes["y"].place: part for part in heads.parts}
+    parts = tuple(made[place] for name in "qkv" if (place := host.reads[name].place) in made)
+    room, uneven = divmod(plan["lanes"] * plan["teams"], heads.constants["threads"])
+    is_whole = (host.grid[1], plan["splits"], plan["heads"]) == (1, 1, 1)
+    fits = host.reads["q"].place in made and len(parts) == len(made) <= room and not uneven
+    adds_alike = heads.constants["subgroup"] == plan["subgroup"]  # to a norm's last bit
+    both = replace(host, parts=parts, constants={**plan, "prepares": True})
+    return both if is_whole and fits and adds_alike else None
 
 
 def _head_size(step: Dispatch) -> int:

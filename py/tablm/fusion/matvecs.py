@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tablm.fusion.graph import Graph
+from tablm.fusion.graph import Graph, join_neighbours
+from tablm.fusion.prologues import in_workgroup
 from tablm.gpu import Dispatch, Storage, View, layout
 from tablm.gpu.view import ceil_div
 from tablm.ops.matvec import MatVec, matvec_grid
 from tablm.ops.tilings import Rounding
+
+MOST_THREADS = 512  # in a workgroup that rounds its results
 
 
 def join_siblings(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
@@ -28,7 +31,7 @@ def join_siblings(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
             waits_for = [view for view in later.inputs() if view.storage in unready]
             chained = sibling and _chains(parts[-1], later, waits_for, graph)
             if chained or (sibling and not waits_for):
-                joined = _matvec_of([*parts, later], plan, chained)
+                joined = _matvec_of([*parts, later], plan.for_two() if chained else plan, chained)
                 if graph.can_bind(joined):
                     parts.append(later)
                     steps[index] = joined
@@ -55,7 +58,6 @@ def _chains(first: Dispatch, later: Dispatch, waits_for: list[View], graph: Grap
 
 def _matvec_of(parts: Sequence[Dispatch], plan: MatVec, chained: bool) -> Dispatch:
     x, x_rows = parts[0].reads["x"], parts[0].constants["x_rows"]
-    plan = plan.for_two() if chained and x_rows > 1 else plan
     groups = [ceil_div(part.constants["n"], 4 * plan.teams) for part in parts]
     groups[-1] *= not chained  # it is then done by the workgroups of the part before it
     members = tuple(
@@ -65,6 +67,31 @@ def _matvec_of(parts: Sequence[Dispatch], plan: MatVec, chained: bool) -> Dispat
     grid = matvec_grid(x, x_rows, sum(groups))
     constants = {**parts[0].constants, **vars(plan), "chained": chained, "groups_across": grid[0]}
     return Dispatch(plan.path, grid, {}, {}, constants, parts=members, shader=plan)
+
+
+def round_results(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
+    """A workgroup that makes a whole block of 32 numbers also rounds it for the next mat-vec."""
+    return join_neighbours(steps, graph, _rounding)
+
+
+def _rounding(host: Dispatch, rounding: Dispatch, graph: Graph) -> Dispatch | None:
+    if not (isinstance(plan := host.shader, MatVec) and isinstance(rounding.shader, Rounding)):
+        return None
+    *gate, last = host.parts or (host,)
+    y, chained = last.writes["y"], host.constants["chained"]
+    is_all = len(gate) == chained and y.rows == 1 and y.width == last.constants["n"]
+    if not (is_all and y.place == rounding.reads["x"].place and graph.is_private(y)):
+        return None
+    plan = replace(plan, teams=8)
+    most = MOST_THREADS if graph.device.subgroup_for(plan.threads) else 256
+    if y.width % 32 or y.dtype != "F32" or plan.threads > min(most, graph.device.most_threads):
+        return None
+    quad = View.empty(y.shape)
+    quad.storage.space = "private"
+    last = replace(last, writes={"y": quad, "held": in_workgroup(32), **rounding.writes})
+    both = _matvec_of([*gate, last], plan, chained)
+    subgroup = graph.device.subgroup_for(plan.threads)
+    return both if subgroup == both.constants["subgroup"] else None  # which orders the sums
 
 
 def deal_activations(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:

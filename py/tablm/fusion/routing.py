@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tablm.fusion.graph import Graph
+from tablm.fusion.graph import Graph, join_neighbours
 from tablm.fusion.prologues import workgroup_bytes
 from tablm.gpu import Dispatch
 from tablm.ops.matvec import MatVec
@@ -12,16 +12,12 @@ BYTES_OF_AN_EXPERT = 16  # in the workgroup memory of shaders/experts/routing.wg
 
 def route_meanwhile(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
     """One token's routing becomes one more workgroup of the mat-vec after it: the shared MLP's."""
-    kept: list[Dispatch] = []
-    for step in steps:
-        if kept and kept[-1].kernel == "experts/route" and (both := _joined(kept[-1], step, graph)):
-            kept[-1] = both
-        else:
-            kept.append(step)
-    return kept
+    return join_neighbours(steps, graph, _joined)
 
 
 def _joined(route: Dispatch, host: Dispatch, graph: Graph) -> Dispatch | None:
+    if route.kernel != "experts/route":
+        return None
     waits = any(view.storage is route.writes["routes"].storage for view in host.inputs())
     is_flat = route.grid[1] == 1 and host.grid[1:] == (1, 1)
     if not (isinstance(plan := host.shader, MatVec) and host.parts and is_flat) or waits:
@@ -35,4 +31,4 @@ def _joined(route: Dispatch, host: Dispatch, graph: Graph) -> Dispatch | None:
     )
     memory = workgroup_bytes(host, plan.threads, graph)
     memory += BYTES_OF_AN_EXPERT * route.reads["logits"].width
-    return both if memory <= graph.device.workgroup_memory and graph.can_bind(both) else None
+    return both if memory <= graph.device.workgroup_memory else None

@@ -70,6 +70,7 @@ class Device:
         self.matrix_units = _matrix_units(info, self.features)
         self.vendor: str = info.vendor
         self.is_software = bool(getattr(info, "isFallbackAdapter", False))
+        self.keeps_subnormals = False if self.is_software else None  # tuning/subnormals.py
         words = " ".join(filter(None, (info.vendor, info.architecture, info.description)))
         self.description = (words or "unnamed GPU") + (" (software)" if self.is_software else "")
         self.lost: str | None = None

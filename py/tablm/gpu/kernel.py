@@ -147,7 +147,7 @@ def bound_range(view: View) -> tuple[int, int]:
 
 
 @functools.lru_cache(maxsize=1024)
-def source(kernel: Kernel, may_be_wider: bool = False) -> str:
+def source(kernel: Kernel, may_be_wider: bool = False, keeps_subnormals: bool = False) -> str:
     """`may_be_wider` says that subgroups can have more threads than the kernel plans with."""
     parts, prologue = ([dict(each) for each in group] for group in (kernel.parts, kernel.prologue))
     variables = dict(kernel.constants, parts=parts, prologue=prologue, may_be_wider=may_be_wider)
@@ -155,6 +155,7 @@ def source(kernel: Kernel, may_be_wider: bool = False) -> str:
     accessors = {
         "bindings": kernel.bindings,
         "epilogues": dict(kernel.epilogues),
+        "keeps_subnormals": keeps_subnormals,
         "has_formulas": bool(kernel.epilogues or prologue),
     }
     return f"{body}\n\n{templates.render('common/bindings', accessors)}"

@@ -24,6 +24,7 @@ class Layout:
         None  # the byte that stands for 0, unless each scale has an offset of its own
     )
     scale_weights: int = 32  # how many share a scale
+    runs_together: int = 2  # that a mat-vec's thread takes at once, since they share their loads
     order: tuple[tuple[int, int], ...] = ()  # ranges of a block's bytes, if it is first rearranged
     grid: str = ""  # the table that its indexes point into: see grids.py
 

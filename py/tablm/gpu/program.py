@@ -59,10 +59,11 @@ class Program:
     @classmethod
     async def link(cls, dispatches: Sequence[Dispatch], arena: Arena) -> Self:
         """Compile and bind planned dispatches."""
+        device = arena.device
 
         async def compile_one(each: kernel.Kernel) -> Pipeline:
             writable = tuple(binding.writable for binding in each.buffers)
-            source = kernel.source(each, may_be_wider=not arena.device.subgroup_size)
+            source = kernel.source(each, not device.subgroup_size, bool(device.keeps_subnormals))
             return await arena.device.compile(each.name, source, writable)
 
         specialized = [kernel.specialize(step) for step in dispatches]

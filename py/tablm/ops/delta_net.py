@@ -18,6 +18,7 @@ from tablm.ops.tensor import Tensor
 
 TAPS = 4
 LARGEST_KEY = 256
+ROW_THREADS = 8  # the most that add up the products of a row's q and k
 NO_SLOT = 0xFFFFFFFF
 
 
@@ -118,7 +119,7 @@ def choose_plan(rows: int, heads: DeltaHeads) -> Plan:
     room = trace.arena.device.workgroup_memory - 5 * 1024
     fitting = room // (8 * (heads.key_size + columns))
     # A draft is staged at once, as far as each row keeps its threads and so its order of sums.
-    together = min(trace.step_rows, ceil_div(4 * columns * lanes, heads.key_size))
+    together = min(trace.step_rows, columns * lanes // ROW_THREADS)
     steps = min(max(rows, together), 16, columns * lanes, 1 << fitting.bit_length() - 1)
     return Plan(columns, lanes, steps, convolved=min(rows, 8))
 
@@ -183,6 +184,7 @@ def delta_rule(
         writes={"y": y, "matrices": state.matrices},
         eps=float(eps),
         drafts=step_rows > 1,
+        row_threads=ROW_THREADS,
         spans=spans,
         no_slot=NO_SLOT,
         **asdict(heads),

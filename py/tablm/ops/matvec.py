@@ -16,6 +16,7 @@ MATVEC_ROWS = 8
 SMALL = 1 << 27  # weights times rows of x, up to which tiles would leave most of a GPU idle
 LARGE = 1 << 25  # weights, from which repeating a norm in each workgroup costs more than a dispatch
 TINY = 1 << 22  # weights, below which the time goes to waiting, and not to reading them
+BUSY_RUNS = 750_000  # that the threads of a large GPU have in flight together
 FEW_OUTPUTS = 8192  # of all rows of x, below which each row may have its own workgroups
 
 
@@ -48,7 +49,7 @@ class MatVec(gpu.Shader):
 
     lanes: int  # threads that read along one row of the matrix
     teams: int  # in a workgroup, each with four rows
-    runs: int = 1  # of quantized weights, that a thread takes from each row in a turn: 1 or 2
+    runs: int = 1  # of quantized weights, that a thread takes from each row in a turn: 1, 2 or 4
     rounds: bool = False
     folds: bool = True  # whether each workgroup may repeat the norms before it, to save a dispatch
     share: int = 4  # of a team's rows, that one thread takes
@@ -61,8 +62,9 @@ class MatVec(gpu.Shader):
 
     def for_two(self) -> "MatVec":
         """For two matrices in the same threads, whose sums would take too many registers."""
-        is_heavy = self.rounds and self.share == 4
-        return replace(self, share=2, teams=ceil_div(self.teams, 2)) if is_heavy else self
+        if not self.rounds or self.share * self.runs < 8:
+            return self
+        return replace(self, share=self.share // 2, teams=ceil_div(self.teams, 2))
 
 
 def suits_matvec(x: Tensor, w: Tensor) -> bool:
@@ -80,49 +82,57 @@ def choose_lanes(w: Tensor, runs: int, *, rounds: bool, wide: bool) -> int:
     """With `runs`, this fixes the order of each sum. So it must not depend on the rows of x: a
     token's logits are then the same to the bit, whether it is decoded alone or beside others.
     """
-    weights = w.rows * w.width
-    if rounds:  # the smallest matrices are read in one turn, and larger ones with fewer threads
-        at_once = weights < (TINY if w.width <= 1024 else TINY * 3 // 4)
-    else:
-        at_once = runs > 1 and weights < 2 * TINY
-    turns = 1 if w.width <= 512 or (wide and at_once) else 5 if rounds and weights >= LARGE else 3
-    lanes = 1 << (ceil_div(pieces(w.dtype, w.width) // runs, turns) - 1).bit_length()
+    weights, count = w.rows * w.width, pieces(w.dtype, w.width) // runs
+    if rounds and wide:  # as many as fill a large GPU, if each has a piece and none too many
+        filling = _power_up_to(BUSY_RUNS // runs // w.rows)
+        lanes = min(max(filling, _power_from(ceil_div(count, 10))), _power_from(count))
+    else:  # the smallest matrices are read in one turn
+        at_once = w.width <= 512 or (wide and runs > 1 and weights < 2 * TINY)
+        lanes = _power_from(ceil_div(count, 1 if at_once else 3))
     return min(max(lanes, MATVEC_ROWS), 16 if not wide else 64 if weights >= LARGE else 128)
 
 
+def _power_from(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def _power_up_to(count: int) -> int:
+    return _power_from(count + 1) // 2
+
+
 def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
-    trace, quantized = gpu.Trace.current(), gpu.layout(w.dtype).quantized
-    device, weights, runs = trace.arena.device, w.rows * w.width, 2 if quantized else 1
+    trace, layout = gpu.Trace.current(), gpu.layout(w.dtype)
+    device, weights = trace.arena.device, w.rows * w.width
     chosen = style(trace.arena.variants.get("matvec", "float"), device)
-    rounds = chosen.rounds and quantized and not trace.exact
+    rounds = chosen.rounds and layout.quantized and not trace.exact
     if on_software():
         return MatVec(lanes=1, teams=16, rounds=rounds, ahead=0)
+    runs = layout.runs_together if rounds else 2 if layout.quantized else 1
     lanes = choose_lanes(w, runs, rounds=rounds, wide=chosen.wide)
-    folds = weights * max(lanes, 32) < 32 * LARGE  # more lanes make more workgroups
+    folds = weights < LARGE
 
     def plan(threads: int, share: int, ahead: int, together: int = MATVEC_ROWS) -> MatVec:
         # Floats of x are many loads, which all four rows had better share.
-        share = share if rounds else 4
+        share = share if rounds or (weights < TINY and not layout.quantized) else 4
         threads = min(threads, device.most_threads if subgroup_for(threads) else 256)
         teams = max(1, threads * share // 4 // lanes)
         return MatVec(lanes, teams, runs, rounds, folds, share, ahead, together)
 
+    most = min(4, 8 // runs)  # rows of w whose pieces fit in a thread's registers
     if not chosen.wide:
-        return plan(128, share=4, ahead=1) if x.rows == 1 else plan(128, share=2, ahead=0)
+        return plan(128, most, ahead=1) if x.rows == 1 else plan(128, share=2, ahead=0)
     if weights < TINY and x.rows <= MATVEC_ROWS:
         # It leaves a large GPU idle, so each row or two of x reads it again.
         if x.rows == 1 or (x.rows * w.rows < FEW_OUTPUTS and x.rows * weights < 4 * TINY):
-            return plan(256, share=2, ahead=3, together=1)
+            return plan(256, share=2, ahead=1, together=1)
         if x.rows % 2 == 0:
             return plan(128, share=2, ahead=0, together=2)
     if x.rows > 1:  # with many rows, loading x costs more than registers do
-        if weights >= LARGE and 2 < x.rows <= 4:  # small workgroups save 3% of such a step
-            return plan(64, share=4, ahead=0)
         return plan(128, share=4 if x.rows > 4 else 2, ahead=0)
     if not rounds:
-        return plan(256 if quantized and weights < LARGE else 128, share=4, ahead=1)
+        return plan(256 if layout.quantized and folds else 128, share=4, ahead=1)
     # Fewer and larger workgroups repeat the prologue less often.
-    return plan(128 if not folds else 256 if lanes <= 16 else 512, share=2, ahead=0)
+    return plan(128 if not folds else 256 if w.width <= 8192 else 512, share=2, ahead=0)
 
 
 def matvec(x: Tensor, w: Tensor, y: Tensor, first_quad: int) -> None:

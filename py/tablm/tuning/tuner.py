@@ -12,7 +12,7 @@ from tablm import browser, gpu
 from tablm.errors import Error, GPUError, UnsupportedError, UsageError
 from tablm.ops.variants import CUSTOM
 from tablm.tasks import seen_through, together
-from tablm.tuning import shelf
+from tablm.tuning import shelf, subnormals
 from tablm.tuning.profiles import JOBS, profile_for
 from tablm.tuning.trials import Trial, attempt, candidates, obstacle
 from tablm.tuning.watch import CutShortError, Watch
@@ -230,6 +230,7 @@ def at_work(device: gpu.Device) -> Tuner | None:
 
 async def variants_for(device: gpu.Device, *, wait: bool = True) -> dict[str, str]:
     """For `Arena.variants`. What keeps its kernels, as a training run does, should `wait`."""
+    await subnormals.probe(device)
     if wait:
         await tuner_for(device).finish()
     return {job: choice.variant for job, choice in (await tuner_for(device).choices()).items()}
