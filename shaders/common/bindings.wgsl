@@ -23,6 +23,14 @@ fn store_{{ b.name }}(row: u32, quad: u32, result: vec4f) {
 {{ "%s %% %du * %du + %s / %du" % (quad, b.hands, b.quads // b.hands, quad, b.hands) if b.hands > 1 else quad }}
 {%- endmacro %}
 
+{# x_of(row, group, size, i) is x(row, group · size + i), without a division if it has `size` hands. #}
+{% macro grouped(b, start, line) %}
+fn {{ b.name }}_of(row: u32, group: u32, size: u32, i: u32) -> vec4u {
+  if (size == {{ b.hands }}u) { return {{ b.name }}_data[{{ start }} + i * {{ line }}u + group]; }
+  return {{ b.name }}(row, group * size + i);
+}
+{% endmacro %}
+
 {% macro dense(b, type) %}
 {% set size = b.layout.block_bytes %}
 {% if b.whole_quads %}
@@ -99,6 +107,7 @@ fn {{ b.name }}_at(row: u32, digits: Digits) -> Run {
 {% set index = "%du + row * %du + %s" % (b.start // 16, b.stride // 16, dealt(b, "word")) %}
 array<vec4u>;
 fn {{ b.name }}(row: u32, word: u32) -> vec4u { return {{ b.name }}_data[{{ index }}]; }
+{{ grouped(b, "%du + row * %du" % (b.start // 16, b.stride // 16), b.quads // b.hands) }}
 {% if b.writable %}
 fn store_{{ b.name }}(row: u32, word: u32, bits: vec4u) { {{ b.name }}_data[{{ index }}] = bits; }
 {% endif %}
@@ -140,6 +149,7 @@ fn write_{{ b.name }}(row: u32, quad: u32, value: vec4f) { {{ b.name }}_data = v
 var<workgroup> {{ b.name }}_data: array<{{ type }}, {{ b.hands * line }}>;
 fn {{ b.name }}(row: u32, quad: u32) -> {{ type }} { return {{ b.name }}_data[{{ index }}]; }
 fn store_{{ b.name }}(row: u32, quad: u32, value: {{ type }}) { {{ b.name }}_data[{{ index }}] = value; }
+{{ grouped(b, "0u", line) if b.dtype == "BITS" }}
 {% endfor %}
 
 {% for b in bindings if b.space == "storage" %}

@@ -1,23 +1,27 @@
-{# Lets a mat-vec see one token's experts as one matrix: on top of each other, or if `joins` side
-   by side, so that the sum along a row is also the weighted sum over the experts. This defines
-   chosenN(token, rows, piece) in place of fetchN, and weightN, the factor of what that fetches. #}
-{% macro chosen_functions(p, part, share, runs) %}
-{% set stack, w = part.stack, part.w %}
-{% set pieces = w.pieces // runs if w.layout.quantized else w.pieces %}
-{% set count = w.rows // stack.stride %}
-fn route{{ p }}(token: u32, rows: vec4u, piece: u32) -> vec4f {
-  return {{ part.routes.name }}(token, {{ "piece / %du" % pieces if part.joins else "rows.x / %du" % stack.rows }});
+
+// A mat-vec sees one token's experts as one matrix: on top of each other, or if JOINS side by
+// side, so that the sum along a row is also the weighted sum over the experts.
+const JOINS = {{ part.joins | lower }};
+const EXPERT_ROWS = {{ part.stack.rows }}u;
+const EXPERT_PIECES = {{ w.pieces // runs if w.layout.quantized else w.pieces }}u;
+const EXPERT_STRIDE = {{ part.stack.stride }}u; // rows of w from one expert to the next
+const OWN_ROW = {{ part.stack.first_row }}u; // where this matrix starts in those
+const FIRST_EXPERT = {{ part.stack.first_expert }}u;
+const EXPERTS_HERE = {{ w.rows // part.stack.stride }}u; // any others lie in another buffer
+
+struct Chosen {
+  loaded: Piece,
+  weight: f32,
 }
 
-fn chosen{{ p }}(token: u32, rows: vec4u, piece: u32) -> {{ "array<Run, %d>" % (share * runs) if w.layout.quantized else "mat4x4f" }} {
-  let expert = min(u32(route{{ p }}(token, rows, piece).x) - {{ stack.first_expert }}u, {{ count - 1 }}u);
-  let first_row = expert * {{ stack.stride }}u + {{ stack.first_row }}u;
-  return fetch{{ p }}({{ "first_row + rows, piece %% %du" % pieces if part.joins else "first_row + rows %% %du, piece" % stack.rows }});
+fn fetch(token: u32, rows: vec4u, piece: u32) -> Chosen {
+  let choice = {{ part.routes.name }}(token, select(rows.x / EXPERT_ROWS, piece / EXPERT_PIECES, JOINS));
+  let expert = u32(choice.x) - FIRST_EXPERT;
+  let first_row = min(expert, EXPERTS_HERE - 1u) * EXPERT_STRIDE + OWN_ROW;
+  let loaded = load(first_row + select(rows % EXPERT_ROWS, rows, JOINS), select(piece, piece % EXPERT_PIECES, JOINS));
+  return Chosen(loaded, select(1.0, choice.y, JOINS) * f32(expert < EXPERTS_HERE));
 }
 
-// An expert in another buffer counts for nothing here.
-fn weight{{ p }}(token: u32, rows: vec4u, piece: u32) -> f32 {
-  let route = route{{ p }}(token, rows, piece);
-  return {{ "route.y" if part.joins else "1.0" }}{{ " * f32(u32(route.x) - %du < %du)" % (stack.first_expert, count) if count < stack.experts }};
+fn add(sums: ptr<function, Sums>, fetched: Chosen, token: u32, piece: u32) {
+  (*sums)[0] = fma(plus_products(vec4f(), fetched.loaded, token, piece), vec4f(fetched.weight), (*sums)[0]);
 }
-{% endmacro %}

@@ -71,7 +71,7 @@ async def test_tiny_scales_are_right_whatever_the_probe_finds(matrix, monkeypatc
 
 @some_types(("Q4_K", 37, 768), ("F32", 37, 91))
 @pytest.mark.parametrize(
-    "plan", [MatVec(1, 16), MatVec(7, 3, 2, share=2, ahead=9), MatVec(101, 2, ahead=0)], ids=str
+    "plan", [MatVec(1, 16), MatVec(7, 3, 2, share=2, ahead=1), MatVec(101, 2, ahead=0)], ids=str
 )
 async def test_matvec_with_any_team(matrix, plan, monkeypatch):
     monkeypatch.setattr(plans, "choose_matvec", lambda *_: plan)

@@ -4,6 +4,8 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tablm.gpu.preprocessing import instance, unrolled
+
 if TYPE_CHECKING:
     import jinja2
 
@@ -27,11 +29,12 @@ def environment() -> "jinja2.Environment":
         auto_reload=False,
     )
     jinja.globals["ceil_div"] = lambda count, size: -(-count // size)
+    jinja.filters["instance"] = instance
     return jinja
 
 
 def render(name: str, variables: dict[str, Any]) -> str:
-    return environment().get_template(f"{name}.wgsl").render(variables)
+    return unrolled(environment().get_template(f"{name}.wgsl").render(variables))
 
 
 def exported(name: str, variable: str) -> Any:

@@ -53,7 +53,7 @@ class MatVec(gpu.Shader):
     rounds: bool = False
     folds: bool = True  # whether each workgroup may repeat the norms before it, to save a dispatch
     share: int = 4  # of a team's rows, that one thread takes
-    ahead: int = 1  # turns whose loads start before the prologue
+    ahead: int = 1  # 1 if the first turn's loads start before the prologue
     together: int = MATVEC_ROWS  # rows of x that share each reading of w
 
     @property
