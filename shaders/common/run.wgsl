@@ -22,12 +22,10 @@ fn byte_values(word: u32) -> vec4f {
 
 fn dot_bytes(xs: mat4x4f, bytes: vec4u) -> f32 {
   var sum = 0.0;
-  {% for i in range(4) %}
-  let values{{ i }} = byte_values(bytes[{{ i }}]);
-  {% for j in range(4) %}
-  sum = fma(xs[{{ i }}][{{ j }}], values{{ i }}[{{ j }}], sum);
-  {% endfor %}
-  {% endfor %}
+  for (var i = 0u; i < 4u; i++) { // unroll
+    let values = byte_values(bytes[i]);
+    sum = fma(xs[i].w, values.w, fma(xs[i].z, values.z, fma(xs[i].y, values.y, fma(xs[i].x, values.x, sum))));
+  }
   return sum;
 }
 

@@ -1,12 +1,23 @@
 // The gated delta rule, a row at a time:  S *= decay;  S += k (beta (v − kS))ᵀ;  y = qS.
-// The columns of a head's S are independent. A workgroup takes `columns` of them, and `lanes`
-// threads hold each in registers. q, k and v come through workgroup memory, `steps` rows at a time.
+// The columns of a head's S are independent. A workgroup takes COLUMNS of them, and LANES
+// threads hold each in registers. q, k and v come through workgroup memory, STEPS rows at a time.
 {% include "delta_net/route.wgsl" %}
-{% set threads, quads = columns * lanes, key_size // 4 %}
-{% set held = quads // lanes %}
-{% set loaders = [threads // steps, quads, row_threads] | min %}
-{% set value_quads = steps * columns // 4 %}
-const_assert {{ quads }} % {{ lanes }} == 0 && {{ value_size }} % {{ columns }} == 0 && {{ columns }} % 4 == 0;
+
+const KEY_HEADS = {{ key_heads }}u;
+const VALUE_HEADS = {{ value_heads }}u;
+const GROUPED = {{ grouped | lower }}; // whether the value heads of one key head are neighbours
+const QUADS = {{ key_size // 4 }}u; // of a key, and so of a column of S
+const VALUE_SIZE = {{ value_size }}u; // the columns of S
+const COLUMNS = {{ columns }}u;
+const LANES = {{ lanes }}u;
+const STEPS = {{ steps }}u;
+const SPANS = {{ spans }}u;
+const DRAFTS = {{ drafts | lower }};
+const THREADS = COLUMNS * LANES;
+const HELD = QUADS / LANES;
+const COLUMN_QUADS = COLUMNS / 4u;
+const LOADERS = min(min(THREADS / STEPS, QUADS), {{ row_threads }}u);
+const_assert QUADS % LANES == 0 && VALUE_SIZE % COLUMNS == 0 && COLUMNS % 4 == 0;
 
 // q and k are staged as they come. Their L2 norms scale the dot products instead.
 struct Factors {
@@ -17,34 +28,30 @@ struct Factors {
   overlap: f32, // q · k
 }
 
-var<workgroup> queries: array<array<array<vec4f, {{ lanes }}>, {{ held }}>, {{ steps }}>;
-var<workgroup> keys: array<array<array<vec4f, {{ lanes }}>, {{ held }}>, {{ steps }}>;
-var<workgroup> values: array<vec4f, {{ value_quads }}>;
-var<workgroup> products: array<array<vec3f, {{ loaders }}>, {{ steps }}>;
-var<workgroup> factors: array<Factors, {{ steps }}>;
-var<workgroup> outputs: array<array<f32, 4>, {{ value_quads }}>;
-{% if drafts %}
-var<workgroup> changes: array<array<f32, 4>, {{ value_quads }}>;
-{% endif %}
-{% if lanes > 1 %}
+var<workgroup> queries: array<array<array<vec4f, LANES>, HELD>, STEPS>;
+var<workgroup> keys: array<array<array<vec4f, LANES>, HELD>, STEPS>;
+var<workgroup> values: array<vec4f, STEPS * COLUMN_QUADS>;
+var<workgroup> products: array<array<vec3f, LOADERS>, STEPS>;
+var<workgroup> factors: array<Factors, STEPS>;
+var<workgroup> outputs: array<array<f32, 4>, STEPS * COLUMN_QUADS>;
+var<workgroup> changes: array<array<f32, 4>, select(1u, STEPS * COLUMN_QUADS, DRAFTS)>;
 // Rows take turns with the two halves, so that each needs only one barrier.
-var<workgroup> parts: array<array<array<vec2f, {{ lanes }}>, {{ columns }}>, 2>;
-{% endif %}
+var<workgroup> parts: array<array<array<vec2f, LANES>, COLUMNS>, 2>;
 
 // After its state, a slot has a note for each drafted row: each column's change, k, and the decays.
-const KEYS_IN_NOTE = {{ value_heads * value_size // 4 }}u;
-const DECAYS_IN_NOTE = KEYS_IN_NOTE + {{ key_heads * quads }}u;
+const KEYS_IN_NOTE = VALUE_HEADS * VALUE_SIZE / 4u;
+const DECAYS_IN_NOTE = KEYS_IN_NOTE + KEY_HEADS * QUADS;
 
 fn note_at(drafted_row: u32) -> u32 {
-  return {{ value_heads * value_size * quads }}u + drafted_row * (DECAYS_IN_NOTE + {{ value_heads }}u);
+  return VALUE_HEADS * VALUE_SIZE * QUADS + drafted_row * (DECAYS_IN_NOTE + VALUE_HEADS);
 }
 
 fn key_head_of(head: u32) -> u32 {
-  return head {{ "/ %du" % (value_heads // key_heads) if grouped else "%% %du" % key_heads }};
+  return select(head % KEY_HEADS, head / (VALUE_HEADS / KEY_HEADS), GROUPED);
 }
 
 fn is_first_of_key_head(head: u32) -> bool {
-  return {{ "head %% %du == 0u" % (value_heads // key_heads) if grouped else "head < %du" % key_heads }};
+  return select((head < KEY_HEADS), head % (VALUE_HEADS / KEY_HEADS) == 0u, GROUPED);
 }
 
 fn as_quad(four: array<f32, 4>) -> vec4f {
@@ -62,30 +69,28 @@ fn softplus(x: f32) -> f32 {
 fn convolved(way: Route, origin: u32, row: u32, quad: u32, stores: bool) -> vec4f { return qkv(origin + row, quad); }
 {% endif %}
 
-// Fills `queries`, `keys`, `values` and `factors`. `loaders` threads share a row's sums.
+// Fills `queries`, `keys`, `values` and `factors`. LOADERS threads share a row's sums.
 fn stage(way: Route, origin: u32, first_row: u32, count: u32, head: u32, first_quad: u32, thread: u32) {
-  const QUADS = {{ quads }}u;
-  const LANES = {{ lanes }}u;
-  const OF_A_ROW = 2u * QUADS + {{ columns // 4 }}u; // q, k and v
-  let step = thread / {{ loaders }}u;
-  let loader = thread % {{ loaders }}u;
+  const OF_A_ROW = 2u * QUADS + COLUMN_QUADS; // q, k and v
+  let step = thread / LOADERS;
+  let loader = thread % LOADERS;
   let row = origin + first_row + min(step, count - 1u);
   let gates = transpose(mat4x4f(beta(row, head / 4u), alpha(row, head / 4u), alpha_bias(0u, head / 4u), rate(0u, head / 4u)))[head % 4u];
-  let leads_keys = first_quad % {{ value_size // 4 }}u == 0u && is_first_of_key_head(head);
-  for (var first = 0u; first < {{ steps }}u * OF_A_ROW; first += {{ threads }}u) {
+  let leads_keys = first_quad % (VALUE_SIZE / 4u) == 0u && is_first_of_key_head(head);
+  for (var first = 0u; first < STEPS * OF_A_ROW; first += THREADS) {
     let at = (first + thread) / OF_A_ROW;
     let part = min((first + thread) % OF_A_ROW / QUADS, 2u);
     let quad = (first + thread) % OF_A_ROW - part * QUADS;
-    let start = part * {{ key_heads }}u * QUADS + select(key_head_of(head) * QUADS, first_quad, part == 2u);
+    let start = part * KEY_HEADS * QUADS + select(key_head_of(head) * QUADS, first_quad, part == 2u);
     let value = convolved(way, origin, first_row + min(at, count - 1u), start + quad, at < count && (part == 2u || leads_keys));
     if (at < count && part == 0u) { queries[at][quad / LANES][quad % LANES] = value; }
     if (at < count && part == 1u) { keys[at][quad / LANES][quad % LANES] = value; }
-    if (at < count && part == 2u) { values[at * {{ columns // 4 }}u + quad] = value; }
+    if (at < count && part == 2u) { values[at * COLUMN_QUADS + quad] = value; }
   }
   workgroupBarrier();
   if (step < count) {
     var sums = vec3f();
-    for (var quad = loader; quad < QUADS; quad += {{ loaders }}u) {
+    for (var quad = loader; quad < QUADS; quad += LOADERS) {
       let q = queries[step][quad / LANES][quad % LANES];
       let k = keys[step][quad / LANES][quad % LANES];
       sums += vec3f(dot(k, k), dot(q, q), dot(q, k));
@@ -95,9 +100,7 @@ fn stage(way: Route, origin: u32, first_row: u32, count: u32, head: u32, first_q
   workgroupBarrier();
   if (step < count && loader == 0u) {
     var sums = vec3f();
-    {% for i in range(loaders) %}
-    sums += products[step][{{ i }}];
-    {% endfor %}
+    for (var i = 0u; i < LOADERS; i++) { sums += products[step][i]; }
     factors[step] = Factors(
       exp(gates.w * softplus(gates.y + gates.z)),
       1.0 / (1.0 + exp(min(-gates.x, 80.0))),
@@ -109,98 +112,88 @@ fn stage(way: Route, origin: u32, first_row: u32, count: u32, head: u32, first_q
   workgroupBarrier();
 }
 
-@compute @workgroup_size({{ threads }})
+@compute @workgroup_size(THREADS)
 fn main(
   @builtin(workgroup_id) group: vec3u,
   @builtin(local_invocation_index) thread: u32,
 ) {
-  let span = {{ "group.z / %du" % value_heads if spans > 1 else "0u" }};
+  let span = select(0u, group.z / VALUE_HEADS, SPANS > 1u);
   let way = route_of(span);
-  {% if spans > 1 %}
-  if (way.rows == 0u) { return; }
-  {% endif %}
+  if (SPANS > 1u && way.rows == 0u) { return; }
   let origin = first_row_of(span);
-  let head = group.z - span * {{ value_heads }}u;
-  let column = thread / {{ lanes }}u;
-  let lane = thread % {{ lanes }}u;
-  let first_column = head * {{ value_size }}u + group.x * {{ columns }}u;
-  let own = (first_column + column) * {{ quads }}u + lane;
+  let head = group.z - span * VALUE_HEADS;
+  let column = thread / LANES;
+  let lane = thread % LANES;
+  let first_column = head * VALUE_SIZE + group.x * COLUMNS;
+  let own = (first_column + column) * QUADS + lane;
 
-  {% for i in range(held) %}
-  var s{{ i }} = vec4f();
-  {% endfor %}
+  var s: array<vec4f, HELD>;
   if (way.source != NO_SLOT) {
-    {% for i in range(held) %}
-    s{{ i }} = matrices(way.source, own + {{ i * lanes }}u);
-    {% endfor %}
+    for (var i = 0u; i < HELD; i++) { // unroll
+      s[i] = matrices(way.source, own + i * LANES);
+    }
   }
-  let own_keys = KEYS_IN_NOTE + key_head_of(head) * {{ quads }}u + lane;
+  let own_keys = KEYS_IN_NOTE + key_head_of(head) * QUADS + lane;
   for (var row = 0u; row < way.replayed; row++) {
     let decay = matrices(way.source, note_at(row) + DECAYS_IN_NOTE + head);
     let change = matrices(way.source, note_at(row) + (first_column + column) / 4u)[column % 4u];
-    {% for i in range(held) %}
-    s{{ i }} = fma(decay, s{{ i }}, change * matrices(way.source, note_at(row) + own_keys + {{ i * lanes }}u));
-    {% endfor %}
+    for (var i = 0u; i < HELD; i++) { // unroll
+      s[i] = fma(decay, s[i], change * matrices(way.source, note_at(row) + own_keys + i * LANES));
+    }
   }
 
-  for (var start = 0u; start < way.rows; start += {{ steps }}u) {
-    let count = min({{ steps }}u, way.rows - start);
+  for (var start = 0u; start < way.rows; start += STEPS) {
+    let count = min(STEPS, way.rows - start);
     stage(way, origin, start, count, head, first_column / 4u, thread);
 
     for (var step = 0u; step < count; step++) {
       // Both products are taken with the old S, so that the lanes meet once and not twice.
       var ks = vec4f();
       var qs = vec4f();
-      {% for i in range(held) %}
-      ks += keys[step][{{ i }}][lane] * s{{ i }};
-      qs += queries[step][{{ i }}][lane] * s{{ i }};
-      {% endfor %}
+      for (var i = 0u; i < HELD; i++) { // unroll
+        ks += keys[step][i][lane] * s[i];
+        qs += queries[step][i][lane] * s[i];
+      }
       var seen = vec2f(dot(ks, vec4f(1.0)), dot(qs, vec4f(1.0)));
       let f = factors[step];
-      let place = step * {{ columns // 4 }}u + column / 4u;
+      let place = step * COLUMN_QUADS + column / 4u;
       let value = values[place][column % 4u];
-      {% if lanes > 1 %}
-      parts[step % 2u][column][lane] = seen;
-      workgroupBarrier();
-      seen = parts[step % 2u][column][0];
-      {% for other in range(1, lanes) %}
-      seen += parts[step % 2u][column][{{ other }}];
-      {% endfor %}
-      {% endif %}
+      if (LANES > 1u) {
+        parts[step % 2u][column][lane] = seen;
+        workgroupBarrier();
+        seen = parts[step % 2u][column][0];
+        for (var other = 1u; other < LANES; other++) { seen += parts[step % 2u][column][other]; }
+      }
       seen *= f.decay;
       let change = f.key_scale * f.beta * (value - f.key_scale * seen.x);
       if (lane == 0u) {
         outputs[place][column % 4u] = f.query_scale * (seen.y + f.overlap * change);
-        {{ "changes[place][column % 4u] = change;" if drafts }}
+        if (DRAFTS) { changes[place][column % 4u] = change; }
       }
-      {% for i in range(held) %}
-      s{{ i }} = fma(vec4f(f.decay), s{{ i }}, change * keys[step][{{ i }}][lane]);
-      {% endfor %}
+      for (var i = 0u; i < HELD; i++) { // unroll
+        s[i] = fma(vec4f(f.decay), s[i], change * keys[step][i][lane]);
+      }
       let slot = slot_after(way, start + step + 1u);
       if (slot != NO_SLOT) {
-        {% for i in range(held) %}
-        store_matrices(slot, own + {{ i * lanes }}u, s{{ i }});
-        {% endfor %}
+        for (var i = 0u; i < HELD; i++) { // unroll
+          store_matrices(slot, own + i * LANES, s[i]);
+        }
       }
-      {% if drafts %}
-      if (start + step >= sure_rows(way) && group.x == 0u && column == 0u) {
+      if (DRAFTS && start + step >= sure_rows(way) && group.x == 0u && column == 0u) {
         let note = note_at(start + step - sure_rows(way));
         if (lane == 0u) { store_matrices(way.last, note + DECAYS_IN_NOTE + head, vec4f(f.decay)); }
         if (is_first_of_key_head(head)) {
-          for (var i = 0u; i < {{ held }}u; i++) { store_matrices(way.last, note + own_keys + i * {{ lanes }}u, keys[step][i][lane]); }
+          for (var i = 0u; i < HELD; i++) { store_matrices(way.last, note + own_keys + i * LANES, keys[step][i][lane]); }
         }
       }
-      {% endif %}
     }
     workgroupBarrier();
 
-    for (var i = thread; i < count * {{ columns // 4 }}u; i += {{ threads }}u) {
-      let row = start + i / {{ columns // 4 }}u;
-      let quad = first_column / 4u + i % {{ columns // 4 }}u;
+    for (var i = thread; i < count * COLUMN_QUADS; i += THREADS) {
+      let row = start + i / COLUMN_QUADS;
+      let quad = first_column / 4u + i % COLUMN_QUADS;
       store_y(origin + row, quad, as_quad(outputs[i]));
-      {% if drafts %}
-      if (row >= sure_rows(way)) { store_matrices(way.last, note_at(row - sure_rows(way)) + quad, as_quad(changes[i])); }
-      {% endif %}
+      if (DRAFTS && row >= sure_rows(way)) { store_matrices(way.last, note_at(row - sure_rows(way)) + quad, as_quad(changes[i])); }
     }
   }
 }
