@@ -97,6 +97,18 @@ def test_a_request_may_end_anywhere(tmp_path, monkeypatch, read_ahead):
     assert metadata == {"general.architecture": "test", **VALUES, "words": words, **ARRAYS}
 
 
+def test_plain_strings_among_odd_ones():
+    random = np.random.default_rng(0)
+    odd = [b"", b"a\0", b"\0" * 7, b"\1" + b"\0" * 7, b"x" * 256, b"x" * 257, b"\xe4\xbd"]
+    kinds = [*odd, *5 * [b"a", b"\xbd", "▁你".encode(), b"y" * 200, b"z" * 255]]
+    for _ in range(200):
+        words = [kinds[at] for at in random.integers(len(kinds), size=random.integers(1, 12))]
+        array = b"".join(struct.pack("<Q", len(word)) + word for word in words)
+        data = b"GGUF" + struct.pack("<IQQQcIIQ", 3, 0, 1, 1, b"k", 9, 8, len(words)) + array
+        found = header_of(data + array).metadata["k"]  # what follows looks like more of them
+        assert found == [word.decode(errors="replace") for word in words]
+
+
 def test_gemmas_header_takes_few_requests_and_little_more_than_itself():
     header, reads = downloads.vocabulary("gemma-4").read_bytes(), []
     metadata = header_of(header + bytes(16 << 20), reads).metadata

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tablm.errors import FormatError, SourceError, UnsupportedError
 from tablm.formats.stand_ins import START_BYTES, refuse_stand_in
 
@@ -245,11 +247,11 @@ class _Cursor:
         return strings
 
     def _fetched_strings(self, limit: int) -> list[str]:
-        """The whole strings left in the window. This loop is nearly all of the parsing time."""
-        window, at, unpack = self._window, self._at, _LENGTH.unpack_from
-        size = len(window)
-        strings = []
-        for _ in range(limit):
+        """The whole strings left in the window."""
+        window, unpack = self._window, _LENGTH.unpack_from
+        strings, taken = _plain_strings(window[self._at :], limit)
+        at, size = self._at + taken, len(window)
+        for _ in range(limit - len(strings)):
             start = at + 8
             if start > size or (end := start + unpack(window, at)[0]) > size:
                 break
@@ -280,6 +282,24 @@ class _Cursor:
             )
         self._window = self._window[self._at :] + data
         self._window_offset, self._at = position, 0
+
+
+def _plain_strings(window: bytes, limit: int) -> tuple[list[str], int]:
+    """Some of the first strings, and their bytes in all, several times quicker than by a loop.
+
+    They have 1 to 255 bytes and no zero, so the only zeros are the seven that end each length.
+    """
+    data = np.frombuffer(window, np.uint8).copy()
+    zeros = np.flatnonzero(data == 0)[: 7 * limit]
+    starts = zeros[6::7] - 7
+    ends = starts + 8 + data.take(starts, mode="clip")
+    fits = (zeros[::7][: len(starts)] == starts + 1) & (starts == np.append(0, ends)[:-1])
+    count = int(np.argmin(np.append(fits, False))) - 1  # the last that fits may hold a zero
+    if count < 1:
+        return [], 0
+    data[starts[:count]] = 0
+    end = int(starts[count])
+    return data[8:end].tobytes().decode("utf-8", "replace").split(8 * "\0"), end
 
 
 def other_types(file: str) -> str:

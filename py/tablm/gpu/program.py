@@ -59,11 +59,12 @@ class Program:
     @classmethod
     async def link(cls, dispatches: Sequence[Dispatch], arena: Arena) -> Self:
         """Compile and bind planned dispatches."""
+        device = arena.device
 
         async def compile_one(each: kernel.Kernel) -> Pipeline:
             writable = tuple(binding.writable for binding in each.buffers)
             async with rendering:
-                source = kernel.source(each, may_be_wider=not arena.device.subgroup_size)
+                source = kernel.source(each, not device.subgroup_size, bool(device.keeps_subnormals))
                 if len(kernels) > 1:  # or a download beside this would wait for them all
                     await browser.next_turn()
             return await arena.device.compile(each.name, source, writable)

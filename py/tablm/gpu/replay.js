@@ -4,7 +4,7 @@
 (class Replayer {
   // Tokens, verdicts and logits are read again and again, so a few such buffers are kept.
   static IDLE_READERS = 8;
-  static IDLE_READER_BYTES = 1 << 20;
+  static IDLE_READER_BYTES = 4 << 20;
 
   fault = null; // the first one: { kind, message }
   isTrial = false; // its work is the tuner's

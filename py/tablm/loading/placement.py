@@ -22,7 +22,7 @@ from tablm.tasks import together
 if TYPE_CHECKING:
     from tablm.loading.towers import TowerFiles
 
-HEAD_START_SECONDS = 0.1  # for the first requests to go out, before Python is busy
+HEAD_START_SECONDS = 0.25  # for the first requests to go out, before Python is busy
 
 Mmproj = Callable[[], Awaitable[ModelFiles]] | Literal["auto"] | None  # how to find the tower
 

@@ -159,7 +159,6 @@ async def fill(
     requests, kept = _requests(pieces), {}
     usual = max([REQUEST_BYTES, *(piece.size for piece in pieces)])
     largest_request = min(source.size, usual + 2 * LARGEST_GAP)
-
     uploads: deque[Awaitable[None]] = deque()
 
     async def work() -> None:
@@ -190,7 +189,8 @@ async def fill(
 
     if progress:
         progress(0, total)
-    affordable = sum(piece.size for piece in pieces if not piece.on_disk) // (16 * REQUEST_BYTES)
+    # Each worker has the memory for one request. Together they take a twelfth of a large model's.
+    affordable = sum(piece.size for piece in pieces if not piece.on_disk) // (12 * REQUEST_BYTES)
     workers = min(max(affordable, REQUESTS_AT_ONCE), MOST_AHEAD * REQUESTS_AT_ONCE)
     # Each kind's kernel is compiled now, or the download would wait behind the network's kernels.
     kinds = {(piece.info.type, piece.rows.dtype, piece.rows.width): piece for piece in pieces}

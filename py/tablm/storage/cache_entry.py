@@ -123,7 +123,9 @@ class Entry:
             if stored := await self._adopt(name):
                 return stored
             data = await download()
-            write, release = self._begin_write(self._write(self._folder, name, data, release)), None
+            write = self._begin_write(self._write(self._folder, name, data, bool(release)))
+            self._begin_write(self._adopt_after(write, name, release))
+            release = None
             await asyncio.shield(write)
             return data
         finally:
@@ -151,7 +153,7 @@ class Entry:
                 reader.close()
 
     async def flush(self) -> None:
-        if self._writes:
+        while self._writes:
             await asyncio.wait(self._writes)
 
     async def finish(self, *, in_use: bool) -> None:
@@ -229,18 +231,22 @@ class Entry:
         write.add_done_callback(self._writes.discard)
         return write
 
-    async def _write(
-        self, folder: Folder, name: str, data: Scratch, release: locks.Release | None
-    ) -> None:
+    async def _write(self, folder: Folder, name: str, data: Scratch, has_lock: bool) -> None:
         try:
             # Without the lock, another tab may have stored it meanwhile.
-            if release or not await self._adopt(name):
+            if has_lock or not await self._adopt(name):
                 checksums = await cache_checksums.checksums_of(name, data)
                 await folder.write_at_once(name, data, checksums)
                 self._damaged.discard(name)
-                await self._adopt(name)
         except Error as error:
             self.problem = self.problem or str(error)
+
+    async def _adopt_after(
+        self, write: Awaitable[object], name: str, release: locks.Release | None
+    ) -> None:
+        try:
+            await write
+            await self._adopt(name)
         finally:
             if release:
                 release()

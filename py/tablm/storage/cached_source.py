@@ -1,5 +1,7 @@
 """A file on a server, read through the cache."""
 
+import asyncio
+
 from tablm import browser
 from tablm.browser import JsValue
 from tablm.errors import SourceError
@@ -13,12 +15,15 @@ class CachedSource(Source):
     def __init__(self, remote: Source, entry: Entry, file_id: str) -> None:
         self.name, self.size = remote.name, remote.size
         self._remote, self._entry, self._id = remote, entry, file_id
+        self._mending = asyncio.Lock()
 
     async def fetch(self, offset: int, length: int) -> JsValue:
         data = await self.view(offset, length)
         return (data if data.buffer.byteLength == length else data.slice()).buffer
 
     async def view(self, offset: int, length: int, scratch: Scratch | None = None) -> JsValue:
+        async with self._mending:  # or a part of the damaged piece would be downloaded twice
+            pass
         if piece := self._entry.pieces[self._id].holding(offset, offset + length):
             return await self._read(range(offset, offset + length), piece, scratch)
         if len(parts := self._cover(offset, length)) == 1:
@@ -51,12 +56,12 @@ class CachedSource(Source):
         return list(self._entry.pieces[self._id].cover(offset, offset + length))
 
     async def _read(
-        self, span: range, piece: Piece | None, scratch: Scratch | None = None
+        self, span: range, piece: Piece | Scratch | None, scratch: Scratch | None = None
     ) -> JsValue:
         """A Uint8Array, from the piece, or downloaded if there is none."""
-        if not piece:
-            found = await self._entry.obtain(self._id, span, lambda: self._download(span, scratch))
-            return await self._read(span, found) if isinstance(found, Piece) else found.bytes
+        piece = piece or await self._obtain(span, scratch)
+        if isinstance(piece, Scratch):
+            return piece.bytes
         try:
             data = await self._entry.read(self._id, piece, span, scratch)
         except browser.js_error():  # the copy has been deleted meanwhile
@@ -67,13 +72,20 @@ class CachedSource(Source):
         return data
 
     async def _replace(self, damaged: Piece) -> JsValue:
+        span = range(damaged.start, damaged.stop)
         try:
-            return await self._read(range(damaged.start, damaged.stop), None)
+            async with self._mending:
+                whole = await self._obtain(span, None)
+                await self._entry.flush()
+            return await self._read(span, whole)
         except SourceError as error:
             raise type(error)(
                 f"The cached copy of {self.name} is damaged, and the bytes from {damaged.start:,} "
                 f"to {damaged.stop:,} could not be downloaded again. {error}"
             ) from None
+
+    async def _obtain(self, span: range, scratch: Scratch | None) -> Piece | Scratch:
+        return await self._entry.obtain(self._id, span, lambda: self._download(span, scratch))
 
     async def _download(self, span: range, scratch: Scratch | None) -> Scratch:
         data = scratch or Scratch()

@@ -26,7 +26,8 @@ from tablm.training.schedule import Schedule
 from tablm.training.settings import Settings
 
 PIECE_BYTES = 16 << 20
-_HASHERS = [Script("digests.js", slowness=4) for _ in range(3)]
+_HASHERS = [Script("digests.js", slowness=4) for _ in range(4)]
+_PIECES_A_HASHER = 2  # one is read while the other is hashed
 
 S = TypeVar("S", bound=Settings)
 
@@ -144,7 +145,7 @@ async def _send_tensors(
             await send(scratch.bytes)
             sent.set()
 
-    await together(*map(work, 2 * _HASHERS))
+    await together(*map(work, _PIECES_A_HASHER * _HASHERS))
 
 
 @dataclass

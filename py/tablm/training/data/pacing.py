@@ -8,12 +8,14 @@ from tablm.browser import next_turn
 Progress = Callable[[str, int, int], object]  # the stage, how much is done, and of how much
 
 _SLICE_SECONDS = 0.003
+_SLICE_BESIDE_STEPS = 0.001  # a step waits for several turns, and the GPU must not
 _REPORT_SECONDS = 0.05
 
 
 class Pacer:
-    def __init__(self, progress: Progress | None = None) -> None:
+    def __init__(self, progress: Progress | None = None, *, beside_steps: bool = False) -> None:
         self._progress = progress
+        self._slice = _SLICE_BESIDE_STEPS if beside_steps else _SLICE_SECONDS
         self._next_pause = self._next_report = 0.0
 
     async def pause(self, stage: str, done: int, total: int) -> None:
@@ -25,7 +27,7 @@ class Pacer:
             self._progress(stage, min(done, total), total)
             self._next_report = now + _REPORT_SECONDS
         await next_turn()
-        self._next_pause = time.monotonic() + _SLICE_SECONDS
+        self._next_pause = time.monotonic() + self._slice
 
     def finish(self, stage: str, total: int) -> None:
         if self._progress:

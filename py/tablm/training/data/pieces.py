@@ -62,7 +62,8 @@ class Pieces:
             self._loads.popitem()[1].cancel()
 
     def _start(self, index: int) -> asyncio.Task[Tokens]:
-        load = self._loads[index] = asyncio.ensure_future(self.corpus.read(index, Pacer()))
+        reading = self.corpus.read(index, Pacer(beside_steps=True))
+        load = self._loads[index] = asyncio.ensure_future(reading)
         load.add_done_callback(_failed)  # asyncio logs a failure that nobody has looked at
         return load
 
