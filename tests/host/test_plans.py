@@ -1,6 +1,7 @@
 """What is planned for a real GPU, and who gets which steps. No kernel runs."""
 
 import asyncio
+import types
 from collections import Counter
 
 import numpy as np
@@ -101,8 +102,11 @@ def scheduler_that_counts(monkeypatch, seconds=0.01, name="llama"):
 
     def counting(engine, recording, spans, options, count):
         step(engine, recording, spans, options, count)
-        reports = [[[span.start + n + 1 for span in spans] + [0] * 128] for n in range(count)]
-        return asyncio.ensure_future(asyncio.sleep(0, np.array(reports)))
+        return later([[[span.start + n + 1 for span in spans] + [0] * 128] for n in range(count)])
+
+    @types.coroutine
+    def later(reports):
+        return (yield from asyncio.sleep(0, np.array(reports)))
 
     monkeypatch.setattr(engine, "queue", noted)
     monkeypatch.setattr(stepping, "step", counting)
@@ -137,6 +141,24 @@ async def test_only_steps_that_are_known_to_be_short_go_in_bursts(
     assert (await reply(scheduler, [1], 50))[0] == [*range(1, 51)]
     lengths = [end - start for ((_, start, end),) in passes]
     assert (lengths[0], max(lengths), sum(lengths)) == (1, longest, 50)
+
+
+@synchronous
+async def test_a_reader_keeps_its_place_in_bursts_until_it_falls_one_behind(monkeypatch):
+    scheduler, passes = scheduler_that_counts(monkeypatch, 2e-3)
+    quick, slow = (Decoding([n], 201, Draws(Sampling(), 0), 0) for n in (1, 2))
+    quick.sink = lambda _: None
+    running = asyncio.ensure_future(scheduler.next(quick))
+    while len(slow.tokens) < 100 or slow.unread:
+        await scheduler.next(slow)
+        if len(slow.unread) == 3:  # the pump goes on meanwhile
+            await asyncio.sleep(0)
+    assert {len(spans) for spans in passes} == {2}
+    while len(quick.tokens) < 190:
+        await asyncio.sleep(0)
+    assert len(slow.tokens) < 130
+    scheduler.end(quick)
+    await running
 
 
 @synchronous

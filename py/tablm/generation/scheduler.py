@@ -26,7 +26,7 @@ from tablm.ops.sample import CORRECTED, LOOKED_UP, NO_TOKEN, RANKED, UNDECIDED
 # A token takes about 4 ms to come back, which on a fast GPU is two steps. Any may be taken back.
 STEPS_IN_FLIGHT = STEPS_BACK
 BURST_SECONDS = 9e-3  # shorter steps go several at once, or the GPU would wait for Python
-MOST_UNREAD = 2  # tokens, after which a request sits out until its reader is back
+FIRST = 1
 NOT_FINITE = (
     "The model's logits are NaN or infinite. The file may be damaged, or its values too large for "
     'f16: try precision="exact".'
@@ -148,7 +148,7 @@ class Scheduler:
             await self._seat()
             if await self._catch_up() or not steps:
                 # A first token should not wait for later steps to be encoded.
-                depth = min(depth, len(steps) + 1)
+                depth = min(depth, len(steps) + FIRST)
         while len(steps) < depth and await self._step():
             pass
         if steps:
@@ -253,7 +253,8 @@ class Scheduler:
         for each in ready:
             assert each.seat
             start = len(each.tokens) + each.ahead - 1  # as if all drafts in flight were accepted
-            spans.append(Span(each.seat.index, start, start + count * kind.rows, drafted=kind.rows - 1))
+            end = start + count * kind.rows
+            spans.append(Span(each.seat.index, start, end, drafted=kind.rows - 1))
             options, top_count = options | each.options, max(top_count, each.top_count or 0)
         if not ready or not await self._make_room(spans):
             return False
@@ -314,6 +315,8 @@ class Scheduler:
         self._lengths.note_read(burst.kind, burst.members[0][1], len(reports))
         for lines in reports:
             await self._read_step(burst, lines)
+        for each, _ in burst.members:
+            self._offer(each, len(reports) * burst.kind.rows)
 
     async def _read_step(self, burst: _Burst, lines: NDArray[Any]) -> None:
         drawn, rows, engine = lines[0].tolist(), burst.kind.rows, self.engine
@@ -360,12 +363,12 @@ class Scheduler:
             each.take(token)
             if each.draws.guide and each.take_forced():
                 each.halt()
-            self._offer(each)
 
-    def _offer(self, each: Decoding) -> None:
+    def _offer(self, each: Decoding, fresh: int = 1) -> None:
+        """With more than the `fresh` tokens unread, it sits out until its reader is back."""
         if each.unread:
             self._wake(each)
-            if len(each.unread) >= MOST_UNREAD or len(each.tokens) == each.end:
+            if len(each.unread) > fresh or len(each.tokens) == each.end:
                 self._active.pop(each, None)
 
     def _wake(self, decoding: Decoding) -> None:
