@@ -71,6 +71,7 @@ _STRING, _ARRAY = 8, 9
 _NUMBER_CODES = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _LENGTH = struct.Struct("<Q")
 _TYPICAL_STRING_BYTES = 14  # a token with its length
+_STRINGS_AT_ONCE = 4096  # more would grow Python's heap, which never shrinks
 
 
 @dataclass(frozen=True)
@@ -243,13 +244,14 @@ class _Cursor:
             await self._need(left * _LENGTH.size, likely=left * _TYPICAL_STRING_BYTES)
             (length,) = _LENGTH.unpack_from(self._window, self._at)
             await self._need(_LENGTH.size + length)
-            strings += self._fetched_strings(left)
+            while batch := self._fetched_strings(min(count - len(strings), _STRINGS_AT_ONCE)):
+                strings += batch
         return strings
 
     def _fetched_strings(self, limit: int) -> list[str]:
-        """The whole strings left in the window."""
+        """The whole strings left in the window, up to `limit`."""
         window, unpack = self._window, _LENGTH.unpack_from
-        strings, taken = _plain_strings(window[self._at :], limit)
+        strings, taken = _plain_strings(window[self._at : self._at + 32 * limit], limit)
         at, size = self._at + taken, len(window)
         for _ in range(limit - len(strings)):
             start = at + 8
