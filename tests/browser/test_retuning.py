@@ -61,7 +61,7 @@ async def test_a_long_download_hides_the_tuning(models, monkeypatch):
     timed, fill = pretend_untuned(monkeypatch), weights.fill
 
     async def slow_fill(own, tensors, source, arena, progress):
-        await until(lambda: arena.variants["exact"] == "wide")
+        await until(lambda: arena.variants.get("exact") == "wide")
         return await fill(own, tensors, source, arena, progress)
 
     monkeypatch.setattr(weights, "fill", slow_fill)
