@@ -2,38 +2,39 @@
 
 import asyncio
 import functools
-import importlib
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from tablm.errors import NoWebGPUError
 
 JsValue = Any  # a Pyodide proxy of a JavaScript object
 
 
-@functools.cache
-def _module(name: str) -> Any:
-    if sys.platform != "emscripten":
-        raise NoWebGPUError(
-            "This call needs a browser, and this is ordinary Python. "
-            "Run the script with `tablm run SCRIPT.py`, or open the page with `tablm serve`."
-        )
-    return importlib.import_module(name)
+if sys.platform == "emscripten":
+    import js
+    from pyodide import code
+    from pyodide import ffi as ffi
+else:
+
+    class _NoBrowser:
+        def __getattr__(self, name: str) -> NoReturn:
+            raise NoWebGPUError(
+                "This call needs a browser, and this is ordinary Python. "
+                "Run the script with `tablm run SCRIPT.py`, or open the page with `tablm serve`."
+            )
+
+    js = code = ffi = _NoBrowser()
 
 
 def scope() -> JsValue:
     """JavaScript's `globalThis`."""
-    return _module("js")
-
-
-def ffi() -> Any:
-    return _module("pyodide.ffi")
+    return js
 
 
 def to_js(value: object) -> JsValue:
     """Copy dicts, lists and buffers into plain objects, arrays and typed arrays."""
-    return _module("pyodide.ffi").to_js(value, dict_converter=_from_entries())
+    return ffi.to_js(value, dict_converter=_from_entries())
 
 
 @functools.cache  # every token needs it, and each step into JavaScript costs microseconds
@@ -42,13 +43,12 @@ def _from_entries() -> JsValue:
 
 
 def evaluate(source: str) -> JsValue:
-    return _module("pyodide.code").run_js(source)
+    return code.run_js(source)
 
 
 def js_error() -> type[Exception]:
     """The class under which JavaScript's exceptions arrive."""
-    error: type[Exception] = _module("pyodide.ffi").JsException
-    return error
+    return ffi.JsException
 
 
 def blob(parts: Sequence[object]) -> JsValue:
@@ -58,7 +58,7 @@ def blob(parts: Sequence[object]) -> JsValue:
 
 def once(function: Callable[..., object]) -> JsValue:
     """`function` for JavaScript to call later, one time."""
-    return _module("pyodide.ffi").create_once_callable(function)
+    return ffi.create_once_callable(function)
 
 
 # A message queues behind the GPU's callbacks and the page's messages. Pyodide's `asyncio.sleep(0)`

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tablm import browser
+from tablm.browser import ffi
 from tablm.errors import UsageError
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
@@ -23,7 +24,6 @@ def from_js(value: Any) -> Any:
     """
     if type(value) in _SCALARS:
         return value
-    ffi = browser.ffi()
     if isinstance(value, ffi.JsProxy) and not hasattr(value, "arrayBuffer"):  # as a file has
         value = value.to_py()
     if type(value) is dict:
@@ -52,10 +52,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple | set | frozenset | range):
         return [_plain(item) for item in value]
     if value is None:
-        return browser.ffi().jsnull
+        return ffi.jsnull
     if isinstance(value, str | int | float | bytes):
         return value
-    if isinstance(value, browser.ffi().JsProxy):
+    if isinstance(value, ffi.JsProxy):
         return browser.scope().structuredClone(value)
     raise UsageError(
         f"JavaScript cannot be given a {type(value).__name__}. Give numbers, texts, lists and "

@@ -5,7 +5,7 @@ cancel does not reach such a task until it next awaits, which may be never.
 """
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 
@@ -14,7 +14,7 @@ def install() -> None:
 
     suspend = ffi.run_sync
 
-    class Task(webloop.PyodideTask):  # type: ignore[misc]  # Pyodide's types are not installed
+    class Task(webloop.PyodideTask[Any]):
         suspended_on: asyncio.Future[Any] | None = None
 
         def cancel(self, msg: object = None) -> bool:
@@ -37,6 +37,7 @@ def install() -> None:
     for module in (ffi, webloop):
         vars(module)["run_sync"] = run_sync
     loop: Any = asyncio.get_event_loop()
-    loop.set_task_factory(lambda loop, coroutine, **options: Task(coroutine, loop=loop, **options))
+    task: Callable[..., Task] = Task  # Pyodide's constructor has no annotations.
+    loop.set_task_factory(lambda loop, coroutine, **options: task(coroutine, loop=loop, **options))
     # Whoever awaits the task gets its SystemExit. The loop would also throw it at the worker.
     loop._system_exit_handler = loop._keyboard_interrupt_handler = lambda *_: None
