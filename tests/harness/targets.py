@@ -24,15 +24,23 @@ TARGETS = {"chromium": "chromium", "core": "chromium", "firefox": "firefox", "da
 _PYTEST_AND_ITS_NEEDS = ("pytest", "iniconfig", "packaging", "pluggy", "pygments")
 
 
-def require_browser(name):
-    """Where the browser is. Only a user, not CI, may go without Firefox or Dawn."""
+@contextlib.contextmanager
+def optional_outside_ci(optional=True):
+    """A program that is missing skips the test, or in CI fails it."""
     try:
-        return find_dawn() if name == "dawn" else find_browser(name)
+        yield
+        return
     except MissingBrowserError as error:
         problem = str(error)
-    if name != "chromium" and os.environ.get("CI") != "true":
+    if optional and os.environ.get("CI") != "true":
         pytest.skip(problem)
     pytest.fail(problem, pytrace=False)
+
+
+def require_browser(name):
+    """Where the browser is. Only a user, not CI, may go without Firefox or Dawn."""
+    with optional_outside_ci(name != "chromium"):
+        return find_dawn() if name == "dawn" else find_browser(name)
 
 
 class Targets(contextlib.ExitStack):

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import zipfile
 from urllib.parse import urlencode
 
 import numpy as np
@@ -12,8 +13,8 @@ from playwright.sync_api import expect
 
 from tablm.host.server import Request, Server
 from tablm.host.site import make_site
-from tablm.host.wheel import CHECKOUT, WHEEL_NAME
-from tests.harness import other_sites
+from tablm.host.wheel import CHECKOUT, WHEEL_NAME, build_wheel
+from tests.harness import other_sites, pyodide_build
 from tests.harness.plugin import TIMEOUT_SECONDS
 from tests.oracles import encoders, goldens, small_models
 from tests.page.driver import MARKUP, button
@@ -42,7 +43,7 @@ RUN_IN_WORKER = """([runPython, job]) => new Promise((resolve, reject) => {
     else resolve(data.result);
   };
 })"""
-INSTALL_GENERATE_AND_SAVE = """
+INSTALL_AND_GENERATE = """
 import json, micropip
 before = set(micropip.list())
 await micropip.install({wheel!r})
@@ -50,6 +51,8 @@ import tablm
 
 model = await tablm.load({model!r})
 out = await model.generate({prompt}, max_tokens=4, temperature=0)
+"""
+SAVE_AND_REPORT = """
 await model.save("copy.safetensors")
 try:
     await tablm.load("relative.gguf")
@@ -129,13 +132,18 @@ def evaluate(page, function, argument):
     return page.evaluate(limited, argument)
 
 
+def prompt_and_next_token():
+    """Of gpt-v1.safetensors, according to PyTorch."""
+    with np.load(goldens.path("saved-models")) as golden:
+        return golden["ids"][:8].tolist(), golden["gpt-v1"][7].argmax()
+
+
 @pytest.mark.parametrize("place", ["main thread", "worker"])
 def test_a_bare_page_installs_generates_and_saves(page, public, foreign, place, console_errors):
     model = public + "stored/gpt-v1.safetensors"
-    with np.load(goldens.path("saved-models")) as golden:
-        prompt, likeliest = golden["ids"][:8].tolist(), golden["gpt-v1"][7].argmax()
-    source = INSTALL_GENERATE_AND_SAVE.format(wheel=public + WHEEL_NAME, model=model, prompt=prompt)
-    job = [foreign.url + "pyodide/pyodide.mjs", source]
+    prompt, likeliest = prompt_and_next_token()
+    source = INSTALL_AND_GENERATE.format(wheel=public + WHEEL_NAME, model=model, prompt=prompt)
+    job = [foreign.url + "pyodide/pyodide.mjs", source + SAVE_AND_REPORT]
     asked, downloads = set(), []
     page.context.on("request", lambda request: asked.add(request.url))
     page.on("download", lambda download: downloads.append(download))
@@ -157,6 +165,21 @@ def test_a_bare_page_installs_generates_and_saves(page, public, foreign, place, 
     original = safetensors.numpy.load_file(CHECKOUT / "tests/stored/gpt-v1.safetensors")
     assert weights.keys() == original.keys()
     assert all((weights[name] == original[name]).all() for name in original)
+
+
+def test_the_wheel_works_as_pyodide_build_compiles_it(page, public, foreign, tmp_path):
+    (tmp_path / WHEEL_NAME).write_bytes(build_wheel())
+    wheel = pyodide_build.compile_wheel(tmp_path / WHEEL_NAME)
+    with zipfile.ZipFile(wheel) as archive:
+        assert not [name for name in archive.namelist() if name.endswith(".py")]
+    foreign.site[wheel.name] = wheel
+    prompt, likeliest = prompt_and_next_token()
+    source = INSTALL_AND_GENERATE.format(
+        wheel=foreign.url + wheel.name, model=public + "stored/gpt-v1.safetensors", prompt=prompt
+    )
+    page.goto(foreign.url + "bare.html")
+    job = [foreign.url + "pyodide/pyodide.mjs", source + "int(out.tokens[0])"]
+    assert evaluate(page, RUN_PYTHON, job) == likeliest
 
 
 def test_the_chat_app(page, public):

@@ -282,7 +282,7 @@ EXAMPLES = {
 def test_every_example_runs(app, tiny):
     menu = app.repl.get_by_label("Examples")
     expect(menu.get_by_role("option")).to_have_text(["Examples…", *EXAMPLES])
-    assert len(EXAMPLES) == len(list((WEB / "examples").glob("*.py")))
+    assert len(EXAMPLES) == len(list((WEB / "examples").iterdir()))
     # Greedy, or the random model's reply would now and then end at once.
     app.run(f"model = await tablm.load({tiny!r}); model.sampling = tablm.Sampling(temperature=0)")
     for title, pattern in EXAMPLES.items():

@@ -72,7 +72,8 @@ class ReplPanel(Panel):
 
     def examples(self) -> list[dict[str, str]]:
         """The first line of each file is its title, as a comment."""
-        texts = (path.read_text("utf-8").partition("\n") for path in sorted(EXAMPLES.glob("*.py")))
+        paths = sorted(EXAMPLES.glob("*.ipy"))  # no .py may have top-level await, in a wheel
+        texts = (path.read_text("utf-8").partition("\n") for path in paths)
         return [{"title": first[2:], "source": rest.strip()} for first, _, rest in texts]
 
     def complete(self, line: str) -> dict[str, Any]:

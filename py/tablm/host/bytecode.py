@@ -19,7 +19,7 @@ def bytecode() -> bytes:
     sources = {
         f"tablm/{name}": path.read_bytes()
         for name, path in files_under(PACKAGE)
-        if name.endswith(".py") and not name.startswith("web/")
+        if name.endswith(".py")
     }
     checksums = {zlib.crc32(source) for source in sources.values()}
     pyodide = runtime.runtime_folder()
