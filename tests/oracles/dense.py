@@ -246,8 +246,8 @@ def _tensors(name: str) -> tuple[Json, Json]:
     return weights.tensors, folder
 
 
-def config_of(name: str) -> Json:
-    case = CASES[name]
+def config_of(name: str, cases: dict[str, Case] = CASES) -> Json:
+    case = cases[name]
     config = {
         "num_hidden_layers": case.layers, "max_position_embeddings": CONTEXT, "hidden_size": WIDTH,
         "intermediate_size": FFN, "num_attention_heads": HEADS, "rope_theta": 500.0,
@@ -257,28 +257,39 @@ def config_of(name: str) -> Json:
     return {k: v for k, v in config.items() if v is not None or k == "sliding_window"}
 
 
-def write(name: str, folder: Path) -> None:
-    """NAME.gguf and NAME/."""
-    from safetensors.numpy import save_file
+def metadata_of(case: Case) -> Json:
+    """A setting that is None is left out."""
+    from tests.oracles import small_vocabularies
+    from tests.oracles.model_file import prefixed
 
-    from tests.oracles import folders, small_vocabularies
-    from tests.oracles.model_file import ModelFile, prefixed
-
-    case, (ours, theirs) = CASES[name], _tensors(name)
     settings = {
         "block_count": case.layers, "context_length": CONTEXT, "embedding_length": WIDTH,
         "feed_forward_length": FFN, "attention.head_count": HEADS, "rope.freq_base": 500.0,
         "attention.head_count_kv": KV_HEADS, "attention.layer_norm_rms_epsilon": 1e-5,
-    }  # fmt: skip
-    vocabulary = small_vocabularies.llama(VOCABULARY)
-    metadata = prefixed(case.architecture, settings | case.settings) | vocabulary
-    metadata["general.architecture"] = case.architecture
-    ModelFile(metadata, ours).write(folder / f"{name}.gguf")
+    } | case.settings  # fmt: skip
+    stated = {key: value for key, value in settings.items() if value is not None}
+    metadata = prefixed(case.architecture, stated) | small_vocabularies.llama(VOCABULARY)
+    return metadata | {"general.architecture": case.architecture}
 
-    (folder / name).mkdir()
-    save_file(theirs, folder / name / "model.safetensors")
-    for stem, document in ("config", config_of(name)), ("tokenizer", folders._tokenizer(metadata)):
-        (folder / name / f"{stem}.json").write_text(json.dumps(document))
+
+def write_both(path: Path, model: Any, config: Json, tensors: Json) -> None:
+    """The `ModelFile` as PATH.gguf, and the rest with its tokenizer as PATH/."""
+    from safetensors.numpy import save_file
+
+    from tests.oracles import folders
+
+    model.write(path.with_name(f"{path.name}.gguf"))
+    path.mkdir()
+    save_file(tensors, path / "model.safetensors")
+    for stem, document in ("config", config), ("tokenizer", folders._tokenizer(model.metadata)):
+        (path / f"{stem}.json").write_text(json.dumps(document))
+
+
+def write(name: str, folder: Path) -> None:
+    from tests.oracles.model_file import ModelFile
+
+    ours, theirs = _tensors(name)
+    write_both(folder / name, ModelFile(metadata_of(CASES[name]), ours), config_of(name), theirs)
 
 
 def first_pairs(name: str) -> dict[str, Pair]:

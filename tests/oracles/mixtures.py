@@ -7,23 +7,25 @@ experts-NAME.golden.npz holds, from `remake_mixtures.py`:
     loss, gradient/WEIGHT    from PEFT, with `first_pairs`, on the `tokens` of dense.TEXT
 """
 
-import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tablm.formats.adapter_files import Pair
-from tests.oracles import adapter_cases
-from tests.oracles.dense import CASES as DENSE
-from tests.oracles.dense import CONTEXT, FFN, HEAD, HEADS, KV_HEADS, VOCABULARY, WIDTH, Case, Json
+from tests.oracles import adapter_cases, dense
+from tests.oracles.dense import FFN, HEAD, HEADS, KV_HEADS, VOCABULARY, WIDTH, Case, Json
 
 EXPERTS, USED, HIDDEN, WINDOW = 7, 3, 36, 19
 Layout = Iterator[tuple[str, str, tuple[int, ...]]]  # GGUF's name, transformers', and the shape
 
 _COUNTS = {"num_experts": EXPERTS, "num_experts_per_tok": USED, "moe_intermediate_size": HIDDEN}
+_SETTINGS = {
+    "expert_count": EXPERTS, "expert_used_count": USED, "expert_feed_forward_length": HIDDEN,
+}  # fmt: skip
 _HEAD = {"attention.key_length": HEAD, "attention.value_length": HEAD}
 _GPT_OSS = {
     "model_type": "gpt_oss", "num_local_experts": EXPERTS, "num_experts_per_tok": USED,
@@ -49,19 +51,19 @@ CASES = {
     ),
     "gemma4": Case(
         "gemma4",
-        DENSE["gemma4"].config | {
+        dense.CASES["gemma4"].config | {
             "model_type": "gemma4_text", "hidden_size_per_layer_input": 0, "enable_moe_block": True,
             "num_experts": EXPERTS, "top_k_experts": USED, "moe_intermediate_size": HIDDEN,
         },
-        DENSE["gemma4"].settings, layers=4, tied=True,
+        dense.CASES["gemma4"].settings, layers=4, tied=True,
     ),
     "granitemoe": Case(
         "granitemoe",
-        DENSE["granite"].config | {
+        dense.CASES["granite"].config | {
             "model_type": "granitemoe", "num_local_experts": EXPERTS, "num_experts_per_tok": USED,
             "intermediate_size": HIDDEN,
         },
-        DENSE["granite"].settings
+        dense.CASES["granite"].settings
         | {"feed_forward_length": HIDDEN, "expert_feed_forward_length": None},
         tied=True,
     ),
@@ -69,7 +71,7 @@ CASES = {
         "lfm2moe",
         {"model_type": "lfm2_moe", **_COUNTS, "num_dense_layers": 1, "norm_eps": 1e-5,
          "layer_types": ["conv", "full_attention", "conv"], "rms_norm_eps": None},
-        DENSE["lfm2"].settings | {"leading_dense_block_count": 1, "expert_gating_func": 2},
+        dense.CASES["lfm2"].settings | {"leading_dense_block_count": 1, "expert_gating_func": 2},
         layers=3, tied=True,
     ),
     # llama.cpp always rounds the ends of YaRN's ramp, and the published folder says not to.
@@ -108,8 +110,6 @@ def _qwen_attention(gated: bool) -> Layout:
 
 
 def _without_experts(architecture: str, layer: int) -> Layout:
-    from tests.oracles.dense import _layer
-
     if architecture.startswith("qwen"):
         is_35 = architecture == "qwen35moe"
         yield "attn_norm", "input_layernorm", (WIDTH,)
@@ -118,7 +118,7 @@ def _without_experts(architecture: str, layer: int) -> Layout:
         return
     is_oss = architecture == "gpt-oss"
     keeps_mlp = architecture == "gemma4" or (architecture, layer) == ("lfm2moe", 0)
-    for ours, theirs, shape in _layer(architecture.removesuffix("moe"), layer):
+    for ours, theirs, shape in dense._layer(architecture.removesuffix("moe"), layer):
         if keeps_mlp or ours not in ("ffn_gate", "ffn_up", "ffn_down"):
             ours = "post_attention_norm" if is_oss and ours == "ffn_norm" else ours
             yield ours, theirs + "!" * theirs.endswith("scalar"), shape
@@ -234,48 +234,18 @@ def _tensors(name: str) -> tuple[Json, Json]:
 
 
 def model_file(name: str) -> Any:
-    from tests.oracles import small_vocabularies
-    from tests.oracles.model_file import ModelFile, prefixed
+    from tests.oracles.model_file import ModelFile
 
-    case = CASES[name]
-    settings = {
-        "block_count": case.layers, "context_length": CONTEXT, "embedding_length": WIDTH,
-        "feed_forward_length": FFN, "attention.head_count": HEADS, "rope.freq_base": 500.0,
-        "attention.head_count_kv": KV_HEADS, "attention.layer_norm_rms_epsilon": 1e-5,
-        "expert_count": EXPERTS, "expert_used_count": USED, "expert_feed_forward_length": HIDDEN,
-    } | case.settings  # fmt: skip
-    metadata = prefixed(case.architecture, _stated(settings)) | small_vocabularies.llama(VOCABULARY)
-    metadata["general.architecture"] = case.architecture
-    return ModelFile(metadata, {}).changed({}, _tensors(name)[0])
-
-
-def write(name: str, folder: Path) -> None:
-    """NAME.gguf and NAME/."""
-    from safetensors.numpy import save_file
-
-    from tests.oracles import folders
-
-    (model := model_file(name)).write(folder / f"{name}.gguf")
-    metadata = model.metadata
-    (folder / name).mkdir()
-    save_file(_tensors(name)[1], folder / name / "model.safetensors")
-    for stem, document in ("config", config_of(name)), ("tokenizer", folders._tokenizer(metadata)):
-        (folder / name / f"{stem}.json").write_text(json.dumps(document))
+    case = replace(CASES[name], settings=_SETTINGS | CASES[name].settings)
+    return ModelFile(dense.metadata_of(case), {}).changed({}, _tensors(name)[0])
 
 
 def config_of(name: str) -> Json:
-    case = CASES[name]
-    config = {
-        "num_hidden_layers": case.layers, "max_position_embeddings": CONTEXT, "hidden_size": WIDTH,
-        "intermediate_size": FFN, "num_attention_heads": HEADS, "rope_theta": 500.0,
-        "num_key_value_heads": KV_HEADS, "rms_norm_eps": 1e-5, "vocab_size": VOCABULARY,
-        "tie_word_embeddings": case.tied, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2,
-    } | case.config  # fmt: skip
-    return _stated(config)
+    return dense.config_of(name, CASES)
 
 
-def _stated(settings: Json) -> Json:
-    return {key: value for key, value in settings.items() if value is not None}
+def write(name: str, folder: Path) -> None:
+    dense.write_both(folder / name, model_file(name), config_of(name), _tensors(name)[1])
 
 
 def first_pairs(name: str) -> dict[str, Pair]:

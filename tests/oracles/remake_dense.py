@@ -49,8 +49,8 @@ def from_peft(name: str, base: Any, scratch: Path) -> dict[str, Any]:
     return golden
 
 
-def remake(name: str, scratch: Path) -> None:
-    dense.write(name, scratch)
+def from_peers(name: str, case: dense.Case, scratch: Path) -> tuple[Any, dict[str, Any]]:
+    """transformers' model of the files in `scratch`, and both peers' logits."""
     ids = seeded.integers(name, dense.PROMPT, dense.VOCABULARY - 5).tolist()  # none is special
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         scratch / name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
@@ -58,12 +58,18 @@ def remake(name: str, scratch: Path) -> None:
     require(not any(report.values()), f"transformers reports {report}")
     logits = model(torch.tensor([ids]), use_cache=False).logits[0].detach().numpy()
     golden = {"ids": np.array(ids, np.int32), "transformers": logits[-dense.ROWS :]}
-    if dense.CASES[name].in_llama_cpp:
+    if case.in_llama_cpp:
         with Llama(scratch / f"{name}.gguf") as llama:
             theirs = llama.logits(ids)
         print(f"{name}: llama.cpp is {(apart := distance(theirs, logits)):.1e} from transformers")
         require(apart < (GEMMA_AGREEMENT if "gemma" in name else AGREEMENT), "the peers disagree")
         golden["llama_cpp"] = theirs[-dense.ROWS :]
+    return model, golden
+
+
+def remake(name: str, scratch: Path) -> None:
+    dense.write(name, scratch)
+    model, golden = from_peers(name, dense.CASES[name], scratch)
     if name in dense.TUNED:
         golden |= from_peft(name, model, scratch)
     np.savez(goldens.path(f"dense-{name}"), **golden)

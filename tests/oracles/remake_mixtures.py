@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import peft
 import torch
-import transformers
 
-from tests.oracles import adapter_cases, dense, goldens, mixtures, seeded
+from tests.oracles import adapter_cases, dense, goldens, mixtures
 from tests.oracles.llama_cpp import Llama
-from tests.oracles.remake import AGREEMENT, GEMMA_AGREEMENT, distance, require
+from tests.oracles.remake_dense import from_peers
 
 
 def from_peft(name: str, base: Any, ids: list[int]) -> dict[str, Any]:
@@ -36,19 +35,7 @@ def from_peft(name: str, base: Any, ids: list[int]) -> dict[str, Any]:
 
 def remake(name: str, scratch: Path) -> None:
     mixtures.write(name, scratch)
-    ids = seeded.integers(name, dense.PROMPT, dense.VOCABULARY - 5).tolist()  # none is special
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        scratch / name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
-    )
-    require(not any(report.values()), f"transformers reports {report}")
-    logits = model(torch.tensor([ids]), use_cache=False).logits[0].detach().numpy()
-    golden = {"ids": np.array(ids, np.int32), "transformers": logits[-dense.ROWS :]}
-    if mixtures.CASES[name].in_llama_cpp:
-        with Llama(scratch / f"{name}.gguf") as llama:
-            theirs = llama.logits(ids)
-        print(f"{name}: llama.cpp is {(apart := distance(theirs, logits)):.1e} from transformers")
-        require(apart < (GEMMA_AGREEMENT if "gemma" in name else AGREEMENT), "the peers disagree")
-        golden["llama_cpp"] = theirs[-dense.ROWS :]
+    model, golden = from_peers(name, mixtures.CASES[name], scratch)
     if name in mixtures.TUNED:
         with Llama(scratch / f"{name}.gguf", vocab_only=True) as llama:
             tokens = [llama.bos, *llama.tokenize(dense.TEXT), dense.VOCABULARY - 1]
