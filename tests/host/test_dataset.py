@@ -267,10 +267,11 @@ async def test_reopening_tokenizes_only_the_first_piece_and_the_one_needed(monke
 
 
 @pytest.mark.filterwarnings("ignore:.* is not Unicode")
+@pytest.mark.parametrize("version", [1, 2])
 @synchronous
-async def test_a_version_1_description_reads_its_files_as_they_were_read():
+async def test_a_stored_description_reads_its_files_as_they_were_read(version):
     plain_bytes = (await dataset(text=BOOK[:500], vocab_size=257)).tokenizer_json
-    stored = Path(__file__).parents[1] / "stored/datasets-v1.json"
+    stored = Path(__file__).parents[1] / f"stored/datasets-v{version}.json"
     for case in json.loads(stored.read_text("utf-8")):
         file, description = Blob(case["text"].encode(case["saved_as"])), case["description"]
         for _ in range(2):  # and once more after it has been saved again

@@ -269,3 +269,45 @@ def test_a_version_2_conversation_opens(app, site):
         assert json.loads(exported(app))["pictures"] == PICTURES
         assert count_pictures(app) == 1
     assert not errors
+
+
+def test_a_version_2_database_opens_with_what_the_page_remembers(browser, site):
+    fill = """async ({ database, localStorage: remembered }) => {
+      const request = indexedDB.open("tablm", 2);
+      request.onupgradeneeded = () => {
+        const store = (name, keyPath) => request.result.createObjectStore(name, { keyPath });
+        const [pictures, claims] = [store("pictures"), store("claims")];
+        const conversations = store("conversations", "id");
+        const turns = store("turns", ["conversation", "turn.id"]);
+        turns.createIndex("digests", "digests", { multiEntry: true });
+        for (const each of database.conversations) conversations.put(each);
+        for (const each of database.turns) turns.put(each);
+        for (const [name, claim] of Object.entries(database.claims)) claims.put(claim, name);
+        for (const [digest, { file, ...rest }] of Object.entries(database.pictures)) {
+          const bytes = [Uint8Array.fromBase64(file.base64)];
+          const blob = file.name ? new File(bytes, file.name, file) : new Blob(bytes);
+          pictures.put({ file: blob, ...rest }, digest);
+        }
+      };
+      await new Promise((go) => (request.onsuccess = go));
+      request.result.close();
+      Object.assign(localStorage, remembered);
+    }"""
+    errors = []
+    with browser.new_context(**CONTEXT) as context:
+        earlier = context.new_page()
+        earlier.goto(site.url + "memory.js")
+        earlier.evaluate(fill, json.loads((STORED / "page-v2.json").read_bytes()))
+        app = open_tab(context, site.url, errors)
+        expect(questions(app)).to_have_text(["What is this?", "Draw <it>"])
+        expect(app.message).to_have_value("And this?")
+        expect(app.chat.get_by_text("notes.txt")).to_be_visible()
+        expect(app.picker.get_by_text("while it was loading big.gguf (1.9 MB)")).to_be_visible()
+        expect(app.page.get_by_role("group", name="Ways in")).to_be_hidden()
+        app.code.press("ArrowUp")
+        app.expect_code("6 * 7")
+        for title, name in ("A red dot", "v3"), ("Opening hours", "v3-documents"):
+            whole = json.loads((STORED / f"conversation-{name}.json").read_bytes())
+            assert json.loads(exported(app, title)) == whole
+        assert count_pictures(app) == 3
+    assert not errors
