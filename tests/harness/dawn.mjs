@@ -32,6 +32,10 @@ Object.assign(globalThis, globals, {
   isSecureContext: true,
   [Symbol.for("undici.globalOrigin.1")]: new URL(site), // Where relative fetches start from.
 });
+// While Dawn waits for the GPU, its native code polls with setImmediate, which takes a whole core.
+const { setImmediate } = globalThis;
+globalThis.setImmediate = (callback, ...rest) =>
+  Function.prototype.toString.call(callback).includes("[native code]") ? setTimeout(callback, 1, ...rest) : setImmediate(callback, ...rest);
 navigator.gpu = create(["enable-dawn-features=allow_unsafe_apis"]);
 
 const { wheel } = await (await fetch("tablm-site.json")).json();
