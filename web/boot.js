@@ -117,7 +117,7 @@ function passToPage(name, blob) {
   });
 }
 
-function download(name, blob) {
+export function download(name, blob) {
   const href = URL.createObjectURL(blob);
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), REVOKE_AFTER_MS);

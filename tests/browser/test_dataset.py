@@ -11,6 +11,7 @@ from tablm import browser
 from tablm.errors import FormatError, SourceError
 from tablm.formats import text_encodings
 from tablm.training.data import dataset, pacing, reopen, text_corpus
+from tests.browser.runs import picked
 
 TEXT = " ".join(f"blåbær {n * n}." for n in range(3000))
 
@@ -38,10 +39,6 @@ def files(tmp_path_factory, on_cpython):
     (folder / "empty.txt").touch()
     (np.arange(200_000) % 400).astype("<u2").tofile(folder / "tokens.bin")
     return folder
-
-
-def picked(text, name):
-    return browser.scope().File.new(browser.to_js([text]), name)
 
 
 @pytest.mark.targets("chromium", "firefox")

@@ -27,6 +27,15 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
+def from_hub(repository: str, revision: str, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, name, revision=revision))
+    except Exception as error:  # the client has no one base class for network failures
+        unavailable(f"cannot download {name} of {repository}: {error!r}")
+
+
 def unavailable(reason: str) -> NoReturn:
     """Skip the test that needs a download; in CI, fail it."""
     if os.environ.get("CI") == "true":

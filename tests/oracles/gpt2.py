@@ -7,9 +7,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 import safetensors.numpy
-from huggingface_hub import hf_hub_download
 
-from tests.oracles.cache import unavailable
+from tests.oracles.cache import from_hub
 from tests.oracles.model_file import ModelFile, Tensor, prefixed
 
 REPOSITORY, REVISION = "openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e"
@@ -19,10 +18,7 @@ MATRICES = {"attn.c_attn": (1, 3), "attn.c_proj": (1, 1), "mlp.c_fc": (1, 4), "m
 
 
 def download(name: str) -> Path:
-    try:
-        return Path(hf_hub_download(REPOSITORY, name, revision=REVISION))
-    except Exception as error:  # the client has no one base class for network failures
-        unavailable(f"cannot download {name} of {REPOSITORY}: {error!r}")
+    return from_hub(REPOSITORY, REVISION, name)
 
 
 def write_real(folder: Path) -> None:

@@ -8,10 +8,9 @@ import gguf
 import numpy as np
 import safetensors
 from gguf import GGMLQuantizationType as Type
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-from tests.oracles.cache import unavailable
+from tests.oracles.cache import from_hub
 from tests.oracles.model_file import ModelFile, Tensor, prefixed
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -49,10 +48,7 @@ def build() -> ModelFile:
 
 
 def download(name: str) -> Path:
-    try:
-        return Path(hf_hub_download(REPOSITORY, name, revision=REVISION))
-    except Exception as error:  # the client has no one base class for network failures
-        unavailable(f"cannot download {name} of {REPOSITORY}: {error!r}")
+    return from_hub(REPOSITORY, REVISION, name)
 
 
 def _json(name: str) -> Any:

@@ -68,6 +68,15 @@ class Driver:
         ).to_be_enabled()
         self.message.press("Enter")
 
+    def attach(self, files, waiting, accepted=None):
+        """`waiting` finds those that Chat has accepted, which by default must be all."""
+        before = waiting.count()
+        with self.page.expect_file_chooser() as chooser:
+            button(self.chat, "Attach").click()
+        chosen = [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
+        chooser.value.set_files(chosen)
+        expect(waiting).to_have_count(before + (len(files) if accepted is None else accepted))
+
     def ask(self, text, max_tokens=4):
         """Send a message, and give the whole reply."""
         turn = self.chat.get_by_role("article").nth(self.answers.count())

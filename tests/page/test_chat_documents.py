@@ -74,11 +74,7 @@ def sent(app):
 
 
 def attach(app, files, accepted=None):
-    before = waiting(app).count()
-    with app.page.expect_file_chooser() as chooser:
-        button(app.chat, "Attach").click()
-    chooser.value.set_files([{"name": n, "mimeType": "", "buffer": b} for n, b in files.items()])
-    expect(waiting(app)).to_have_count(before + (len(files) if accepted is None else accepted))
+    app.attach(files, waiting(app), accepted)
 
 
 def drop(app, *paths):

@@ -1,10 +1,9 @@
 // The documents of a message, and the passages of them that a reply was shown.
 import { readAttachment } from "../attachment-store.js";
 import { button, drawList, element } from "../dom.js";
+import { counted } from "../figures.js";
 
 const PREVIEW = 20_000; // characters
-
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 /** Each opens to the start of its text. With `remove(place)`, each has a button for that. */
 export function drawDocuments(list, documents, remove) {

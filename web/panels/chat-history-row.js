@@ -1,7 +1,6 @@
 // One conversation in the list.
 import { button, element } from "../dom.js";
-
-const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+import { WHEN } from "../figures.js";
 
 export function drawRow({ id, title, updated, unsaved, found, isOpen }, actions) {
   const details = [WHEN.format(updated), unsaved && "not saved", found?.words].filter(Boolean).join(" · ");

@@ -1,13 +1,14 @@
 // The list of conversations: finding, renaming, deleting, exporting and importing them.
+import { download } from "../boot.js";
 import { asJson, asMarkdown, importFile } from "../conversation-files.js";
 import * as store from "../conversation-store.js";
 import { drawList, render, say } from "../dom.js";
+import { counted } from "../figures.js";
 import { askToPersist } from "../persistence.js";
 import { drawRow } from "./chat-history-row.js";
 
 const ROWS_AT_A_TIME = 100;
 const AROUND = 30; // letters before what was found
-const REVOKE_AFTER_MS = 60_000;
 const EVICTABLE = "This browser may delete these when the disk runs low or the page goes unused. Export those that matter.";
 
 const MARKUP = `
@@ -30,8 +31,6 @@ const MARKUP = `
   </div>`;
 
 const folded = (text) => text.normalize().replace(/\s+/g, " ");
-const counted = (count) => `${count.toLocaleString("en")} ${count === 1 ? "conversation" : "conversations"}`;
-
 /** `opened(turn)` is called when one has been opened, with the id of any turn that the search found. */
 export function mountHistory(root, memory, opened) {
   const ui = render(root, MARKUP);
@@ -59,7 +58,7 @@ export function mountHistory(root, memory, opened) {
     const rows = records.filter(({ id, title }) => found.get(id) || pattern.test(folded(title)));
     const drawn = ({ id, title, updated, unsaved }) => ({ id, title, updated, unsaved, found: found.get(id), isOpen: id === memory.conversation.id });
     drawList(ui.rows, rows.slice(0, most).map(drawn), (row) => drawRow(row, actions));
-    say(ui.more, rows.length > most ? `Show more of ${counted(rows.length)}` : null);
+    say(ui.more, rows.length > most ? `Show more of ${counted(rows.length, "conversation")}` : null);
     say(ui.none, rows.length > 0 ? null : query ? "No conversation has that." : "No conversations yet.");
     if (unreadable) say(ui.error, `The browser's storage could not be read. ${unreadable.message}`);
     ui.exportAll.disabled = records.length === 0;
@@ -135,7 +134,7 @@ export function mountHistory(root, memory, opened) {
       [added, known] = [added + (outcome?.added ?? 0), known + (outcome?.known ?? 0)];
     }
     say(ui.error, refusals.join(" "));
-    if (refusals.length < files.length) tell(`Imported ${counted(added)}.${known ? ` ${known} ${known === 1 ? "was" : "were"} here already.` : ""}`);
+    if (refusals.length < files.length) tell(`Imported ${counted(added, "conversation")}.${known ? ` ${known} ${known === 1 ? "was" : "were"} here already.` : ""}`);
   });
   ui.more.onclick = () => {
     most *= 2;
@@ -165,9 +164,3 @@ function find(pattern, { id, question, answer }) {
 }
 
 const reasonFor = ({ name, message }) => (name === "QuotaExceededError" ? "The browser's storage is full." : message);
-
-function download(name, blob) {
-  const href = URL.createObjectURL(blob);
-  Object.assign(document.createElement("a"), { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), REVOKE_AFTER_MS);
-}

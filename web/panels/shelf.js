@@ -1,5 +1,6 @@
 // The saved runs, and the offer to go on with the latest.
 import { button, confirmed, drawList, element, render, say } from "../dom.js";
+import { WHEN } from "../figures.js";
 import { askToPersist } from "../persistence.js";
 import { explain } from "../wording.js";
 
@@ -28,8 +29,6 @@ const MARKUP = `
     <progress aria-label="Work on a saved run"></progress>
     <button data-part="cancel" type="button">Cancel</button>
   </div>`;
-
-const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 /** `open(name)` goes on with a run. Returns `lock(busy)`, to keep it from being called. */
 export function mount(root, python, { offer, open }) {
