@@ -1,8 +1,8 @@
-{# Defines name(row, block, place), which rounds a block of x to the signed bytes at that place. #}
-{% macro rounding(x, blocks, name="round_block") %}
+{# Defines round_block(row, block, place), which rounds a block of x to the signed bytes at that place. #}
+{% macro rounding(x, blocks) %}
 // 32 numbers take three words: two of bytes, then the scale and the sums of the rounded numbers:
 // of all, and of each half.
-fn {{ name }}(row: u32, block: u32, place: u32) {
+fn round_block(row: u32, block: u32, place: u32) {
   const QUADS = {{ x.quads }}u;
   var numbers: array<vec4f, 8>;
   var peaks = vec4f();

@@ -5,6 +5,11 @@ const FIRST_QUAD = {{ part.first_quad }}u;
 const PIECES = {{ part.k // 16 // runs if part.w.layout.quantized else ceil_div(part.k, 4) }}u; // in a row
 const PAIRED = {{ (a != b) | lower }};
 
+fn take(sums_a: ptr<function, Sums>, sums_b: ptr<function, Sums>, first_x: u32, rows: vec4u, piece: u32) {
+  add_a(sums_a, fetch_a(first_x, rows, piece), first_x, piece);
+  if (PAIRED) { add_b(sums_b, fetch_b(first_x, rows, piece), first_x, piece); }
+}
+
 fn multiply(index: u32, first_x: u32, is_first: bool, thread: u32) {
   let quad = index * TEAMS + thread / TEAM;
   let lane = thread % LANES;
@@ -24,11 +29,12 @@ fn multiply(index: u32, first_x: u32, is_first: bool, thread: u32) {
   } else {
     prepare(first_x, 0u, is_first, thread);
   }
-  for (var turn = AHEAD; turn < (PIECES + LANES - 1u) / LANES; turn++) {
-    let piece = turn * LANES + lane;
-    if (PIECES % LANES != 0u && piece >= PIECES) { break; }
-    add_a(&sums_a, fetch_a(first_x, rows, piece), first_x, piece);
-    if (PAIRED) { add_b(&sums_b, fetch_b(first_x, rows, piece), first_x, piece); }
+  // A test inside this loop would keep a turn's loads from starting during the one before.
+  for (var turn = AHEAD; turn < PIECES / LANES; turn++) {
+    take(&sums_a, &sums_b, first_x, rows, turn * LANES + lane);
+  }
+  if (PIECES / LANES >= AHEAD && lane < PIECES % LANES) {
+    take(&sums_a, &sums_b, first_x, rows, PIECES / LANES * LANES + lane);
   }
 
   for (var round = 0u; round < ROUNDS; round++) { // unroll

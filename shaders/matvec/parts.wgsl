@@ -1,8 +1,7 @@
 {# Puts a mat-vec together from what fusion/ joined into it. Several `parts` with one x take turns
    along the grid, but if `chained` the last two are done by the same threads. #}
 {% from "common/team.wgsl" import numbering %}
-{% from "matmul/rounding.wgsl" import rounding %}
-{% set threads, last = lanes * 4 // share * teams, parts[-1] %}
+{% set threads = lanes * 4 // share * teams %}
 {% set leaders = parts[:-1] if chained else parts %}
 {{ numbering(subgroup, may_be_wider) }}
 {% include "matvec/totals.wgsl" %}
@@ -30,7 +29,6 @@ fn prepare(row: u32, head: u32, stores: bool, thread: u32) {}
 {% include "matvec/multiply.wgsl" %}
 {% endfilter %}
 {% endfor %}
-{{ rounding(last.held, last.blocks, "round_result") if last.held is defined }}
 
 fn multiply_parts(workgroup_index: u32, first_x: u32, thread: u32) {
   var index = workgroup_index;
@@ -42,9 +40,4 @@ fn multiply_parts(workgroup_index: u32, first_x: u32, thread: u32) {
   index -= {{ part.groups }}u;
   {% endfor %}
   multiply_{{ leaders | length - 1 }}(index, first_x, workgroup_index == 0u, thread);
-  {% if last.held is defined %}
-  if (thread % TEAM == 0u) { store_{{ last.held.name }}(0u, thread / TEAM, {{ last.y.name }}(0u, 0u)); }
-  workgroupBarrier();
-  if (thread == 0u && index < {{ last.n // 32 }}u) { round_result(0u, 0u, index); }
-  {% endif %}
 }

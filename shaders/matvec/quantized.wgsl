@@ -6,7 +6,8 @@ fn load(rows: vec4u, piece: u32) -> Piece {
   for (var i = 0u; i < RUNS; i++) { // unroll
     var digits = digits_of(RUNS * piece);
     digits.eights = piece / (8u / RUNS);
-    if (RUNS > 2u) { digits.twos = i / 2u; }
+    if (RUNS > 4u) { digits.fours = i / 4u; }
+    if (RUNS > 2u) { digits.twos = i / 2u % 2u; }
     if (RUNS > 1u) { digits.ones = i % 2u; }
     for (var r = 0u; r < SHARE; r++) { loaded[i][r] = w_at(rows[r], digits); } // unroll
   }

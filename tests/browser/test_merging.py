@@ -40,25 +40,23 @@ async def test_norms_before_a_gated_product(matrix, rows, dispatches, rounds, mo
 
 
 @pytest.mark.targets("dawn")
-@some_types(("Q4_K", 256, 256))
-async def test_a_product_rounds_its_result_and_a_norm_its_heads(matrix, monkeypatch):
+@some_types(("Q4_K", 37, 256))
+async def test_a_norm_of_heads_joins_its_rounding(matrix, monkeypatch):
     await pretend(monkeypatch, is_software=False)
-    monkeypatch.setattr(matvec, "choose_matvec", lambda *_: matvec.MatVec(8, 4, 4, True, False, 2))
+    monkeypatch.setattr(matvec, "choose_matvec", lambda *_: matvec.MatVec(8, 4, 4, True, True, 2))
     x, weight, w = normal(1, 256), normal(64), matrix.values
 
     def block(x, weight, w):
         h = ops.rms_norm(x.heads(64), weight, 1e-6) * x
-        return (ops.matmul(ops.relu_squared(ops.matmul(h, w)), w),)
+        return (ops.matmul(h, w),)
 
     with gpu.Arena(await gpu.device()) as arena:
         tensors = [await place(arena, value) for value in (x, weight, matrix)]
         program, (y,) = await build(arena, block, *tensors)
-        assert len(program.dispatches) == 3
+        assert len(program.dispatches) == 2
         program.run()
         h = norm(x.reshape(4, 64).astype(float), weight).reshape(1, 256) * x
-        assert (
-            error(await arena.read(y), rounded(np.maximum(rounded(h) @ w.T, 0) ** 2) @ w.T) < 1e-5
-        )
+        assert error(await arena.read(y), rounded(h) @ w.T) < 1e-5
 
 
 @pytest.mark.targets("core")

@@ -4,14 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tablm.fusion.graph import Graph, join_neighbours
-from tablm.fusion.prologues import in_workgroup
+from tablm.fusion.graph import Graph
 from tablm.gpu import Dispatch, Storage, View, layout
 from tablm.gpu.view import ceil_div
 from tablm.ops.matvec import MatVec, matvec_grid
 from tablm.ops.tilings import Rounding
-
-MOST_THREADS = 512  # in a workgroup that rounds its results
 
 
 def join_siblings(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
@@ -67,31 +64,6 @@ def _matvec_of(parts: Sequence[Dispatch], plan: MatVec, chained: bool) -> Dispat
     grid = matvec_grid(x, x_rows, sum(groups))
     constants = {**parts[0].constants, **vars(plan), "chained": chained, "groups_across": grid[0]}
     return Dispatch(plan.path, grid, {}, {}, constants, parts=members, shader=plan)
-
-
-def round_results(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
-    """A workgroup that makes a whole block of 32 numbers also rounds it for the next mat-vec."""
-    return join_neighbours(steps, graph, _rounding)
-
-
-def _rounding(host: Dispatch, rounding: Dispatch, graph: Graph) -> Dispatch | None:
-    if not (isinstance(plan := host.shader, MatVec) and isinstance(rounding.shader, Rounding)):
-        return None
-    *gate, last = host.parts or (host,)
-    y, chained = last.writes["y"], host.constants["chained"]
-    is_all = len(gate) == chained and y.rows == 1 and y.width == last.constants["n"]
-    if not (is_all and y.place == rounding.reads["x"].place and graph.is_private(y)):
-        return None
-    plan = replace(plan, teams=8)
-    most = MOST_THREADS if graph.device.subgroup_for(plan.threads) else 256
-    if y.width % 32 or y.dtype != "F32" or plan.threads > min(most, graph.device.most_threads):
-        return None
-    quad = View.empty(y.shape)
-    quad.storage.space = "private"
-    last = replace(last, writes={"y": quad, "held": in_workgroup(32), **rounding.writes})
-    both = _matvec_of([*gate, last], plan, chained)
-    subgroup = graph.device.subgroup_for(plan.threads)
-    return both if subgroup == both.constants["subgroup"] else None  # which orders the sums
 
 
 def deal_activations(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:

@@ -93,7 +93,7 @@ def _fits(host: Dispatch, threads: int, graph: Graph) -> bool:
     )
 
 
-def in_workgroup(width: int, dtype: str = "F32") -> View:
+def _in_workgroup(width: int, dtype: str = "F32") -> View:
     row = View.empty((1, width), dtype)
     row.storage.space = "workgroup"
     return row
@@ -105,7 +105,7 @@ def _linked(stages: Sequence[Dispatch], graph: Graph, takers: int) -> list[Dispa
     for stage in stages:
         reads, writes = dict(stage.reads), dict(stage.writes)
         if linked and isinstance(stage.shader, Rounding):
-            reads["x"] = in_workgroup(_size(stages))
+            reads["x"] = _in_workgroup(_size(stages))
             linked[-1] = replace(linked[-1], writes={**linked[-1].writes, "held": reads["x"]})
         elif linked:
             del reads["x"]
@@ -124,7 +124,7 @@ def _into_matvec(matvec: Dispatch, stages: Sequence[Dispatch], graph: Graph) -> 
     *earlier, last = _linked(stages, graph, len(parts))
     if isinstance(last.shader, Rounding) and not graph.is_private(x, len(parts)):
         return None
-    held = in_workgroup(x.width, x.dtype)
+    held = _in_workgroup(x.width, x.dtype)
     name = "blocks" if isinstance(last.shader, Rounding) else "held"
     prologue = (*earlier, replace(last, writes={**last.writes, name: held}))
     members = tuple(replace(part, reads={**part.reads, "x": held}) for part in parts)

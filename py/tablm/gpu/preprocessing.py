@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 CONSTANT = re.compile(r"\s*const (\w+) = (.+?);")
-LOOP = re.compile(r"( *)for \(var (\w+) = (.+); \2 < (.+); \2(?:\+\+| \+= (.+?))\) \{(.*?)\}? // unroll")
+LOOP = re.compile(
+    r"( *)for \(var (\w+) = (.+); \2 < (.+); \2(?:\+\+| \+= (.+?))\) \{(.*?)\}? // unroll"
+)
 DECLARATION = re.compile(r"^(?:fn|const|struct|alias) (\w+)", re.MULTILINE)
 
 
@@ -47,6 +49,8 @@ def instance(source: str, suffix: object, **functions: str) -> str:
     What it declares gets the `suffix`, and it calls the given `functions` under their real names.
     """
     names = {name: f"{name}_{suffix}" for name in DECLARATION.findall(source)}
-    pattern = "|".join([*(rf"{name}\b" for name in names), *(rf"{name}(?=\()" for name in functions)])
+    pattern = "|".join(
+        [*(rf"{name}\b" for name in names), *(rf"{name}(?=\()" for name in functions)]
+    )
     real = names | functions
     return re.sub(rf"(?<![\w.])(?:{pattern})", lambda name: real[name[0]], source)

@@ -16,7 +16,7 @@ MATVEC_ROWS = 8
 SMALL = 1 << 27  # weights times rows of x, up to which tiles would leave most of a GPU idle
 LARGE = 1 << 25  # weights, from which repeating a norm in each workgroup costs more than a dispatch
 TINY = 1 << 22  # weights, below which the time goes to waiting, and not to reading them
-BUSY_RUNS = 750_000  # that the threads of a large GPU have in flight together
+BUSY_RUNS = 800_000  # that the threads of a large GPU have in flight together
 FEW_OUTPUTS = 8192  # of all rows of x, below which each row may have its own workgroups
 
 
@@ -86,6 +86,7 @@ def choose_lanes(w: Tensor, runs: int, *, rounds: bool, wide: bool) -> int:
     if rounds and wide:  # as many as fill a large GPU, if each has a piece and none too many
         filling = _power_up_to(BUSY_RUNS // runs // w.rows)
         lanes = min(max(filling, _power_from(ceil_div(count, 10))), _power_from(count))
+        lanes //= 2 if lanes < count < 2 * lanes else 1  # many would idle in the second turn
     else:  # the smallest matrices are read in one turn
         at_once = w.width <= 512 or (wide and runs > 1 and weights < 2 * TINY)
         lanes = _power_from(ceil_div(count, 1 if at_once else 3))
@@ -128,7 +129,7 @@ def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
         if x.rows % 2 == 0:
             return plan(128, share=2, ahead=0, together=2)
     if x.rows > 1:  # with many rows, loading x costs more than registers do
-        return plan(128, share=4 if x.rows > 4 else 2, ahead=0)
+        return plan(128, share=2 if x.rows <= 4 and folds else 4, ahead=0)
     if not rounds:
         return plan(256 if layout.quantized and folds else 128, share=4, ahead=1)
     # Fewer and larger workgroups repeat the prologue less often.
