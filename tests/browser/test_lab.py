@@ -55,12 +55,15 @@ async def test_profile_leaves_the_model_right(models, job, timestamps, monkeypat
     await pretend(monkeypatch, has_timestamps=timestamps)
     stream = model.stream(expected["ids"][:24], max_tokens=6, temperature=0)
     await anext(stream)
-    result = await tablm.lab.profile(model, job, tokens=16)
+    result = await tablm.lab.profile(model, job, tokens=16, wgsl=True)
     assert (await stream.finish()).tokens == expected["greedy"][:6].tolist()
     assert result["method"] == ("timestamps" if timestamps else "replay")
     assert sum(row["dispatches"] for row in result["kernels"]) == result["dispatches"]
     assert result["kernels"][0]["seconds"] > 0 and 0 < result["python_share"] < 1
     json.dumps(result, allow_nan=False)
+    for row in result["kernels"]:
+        compiled = [await model.engine.arena.device._pipelines[source] for source in row["wgsl"]]
+        assert {pipeline.handle.label for pipeline in compiled} == {row["kernel"].split()[0]}
 
 
 async def test_bench_counts_the_bytes_of_a_token(models, weight_bytes):

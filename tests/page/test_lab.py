@@ -115,6 +115,14 @@ def test_profile(lab):
     size = f"{4 * (512 * 128 + 128 + 512) / 1000:.0f} kB"
     expect(head).to_have_text(["1", re.compile("s$"), re.compile("%$"), size, re.compile("GB/s$")])
     expect(tool).to_contain_text("Python's share")
+    toggle, source = row(tool, "Kernels", "F32[512, 128]").get_by_role("button"), tool.locator("pre")
+    for _ in range(2):
+        toggle.last.click()
+        expect(source).to_contain_text("array<vec4f>")  # which as markup would be lost
+        toggle.last.click()
+        expect(source).to_have_count(0)
+    toggle.last.click()
+    assert lab.app.copy(tool) == source.text_content()
 
 
 def test_tune_shows_the_profile_and_takes_an_override(lab):

@@ -263,18 +263,16 @@ def test_plots_and_pictures(app):
 
 # What each example must show on the tiny model.
 EXAMPLES = {
+    "Lesson 1: follow a token": r"(?s) +\d+  .*blue is .*blue is .*( *\d+\.\d%  .+\n){5}.*agree: True\n",
+    "Lesson 2: write a GPT and train it": r"(?s).*The loss went from [56]\.\d+ to [23]\.\d+\n.*",
+    "Lesson 3: find an induction head": r"(?s).*is head \d+ of layer\.\d+.*without them.*\d\n",
+    "Lesson 4: make a matmul fast": r"(\w+ +right: True +[\d,.]+ GFLOP/s\n){3}",
     "Stream a reply": r"(?s).{20,}",
-    "See how a text is cut into tokens": r"( +\d+  .+\n){5,}",
-    "Rank the next token": r"( *\d+\.\d%  .+\n){5}",
     "Plot and picture the layers": r".*size of the last token's state.* × \d+ · blue is .*",
     "Train a very small model": r"(?s).*loss.*['\"]",
-    "Look through a logit lens": r"(?s).*blue is .*",
     "Steer a reply": r"(?s) *0\.0 .*-0\.3 .*",
     "Ask for a dataclass": r"Bird\(name=.*, can_fly=(True|False), size='\w+'\)",
-    "Pretrain an architecture of your own": r"(?s).*loss \d\.\d+ to \d\.\d+\n",
-    "Run a WGSL kernel of your own": r"(?s)True\n.* µs\n",
     "Enter a matmul in the tuner": r"(?s).*mine.*",
-    "Find the induction heads": r"(?s).*The strongest is head \d+ of layer\.\d+\.pattern.*",
     "Patch activations from one prompt into another": r"(?s).*blue is .*",
 }
 

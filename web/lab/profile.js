@@ -1,11 +1,11 @@
 // Where a step's time goes.
-import { element, render } from "../dom.js";
+import { copyButton, element, render } from "../dom.js";
 import { bytes, duration, figures, note, number, percent, rate, submits, table } from "./parts.js";
 
 export const title = "Profile";
 
 const MARKUP = `
-  <p class="about">The time that each kernel takes, the bytes that it moves, and how busy Python is.</p>
+  <p class="about">The time that each kernel takes, the bytes that it moves, and how busy Python is. Choose a kernel to read the WGSL that ran.</p>
   <form data-part="form" class="stacked">
     <label>Work
       <select name="job"><option value="decode">Decode step</option><option value="prefill">Prefill</option></select>
@@ -17,7 +17,7 @@ const MARKUP = `
 
 export function mount(root, python) {
   const ui = render(root, MARKUP);
-  submits(ui.form, python, "profile");
+  submits(ui.form, python, "profile", () => ({ wgsl: true }));
   return {
     update: ({ sizes }) => (ui.tokens.placeholder = sizes?.prefill ?? "auto"),
     draw(profile) {
@@ -43,9 +43,30 @@ export function mount(root, python) {
   };
 }
 
-function drawKernel({ kernel, share }, largest) {
+function drawKernel({ kernel, share, wgsl }, largest) {
   const [name, ...shapes] = kernel.split(" ");
   const bar = element("div", { className: "bar" });
   bar.style.width = `${(100 * share) / (largest || 1)}%`;
-  return element("div", { className: "kernel" }, element("code", {}, name), " ", note(shapes.join(" ")), bar);
+  const label = wgsl ? sourceToggle(name, wgsl) : element("code", {}, name); // a script may not ask for it
+  return element("div", { className: "kernel" }, label, " ", note(shapes.join(" ")), bar);
+}
+
+/** A button that shows the `sources` in a row below its own. */
+function sourceToggle(name, sources) {
+  const toggle = element("button", { type: "button", className: "link", ariaExpanded: "false" }, name);
+  let shown;
+  toggle.onclick = () => {
+    const row = toggle.closest("tr");
+    shown ??= element("tr", {}, element("td", { colSpan: row.cells.length }, ...sources.map(drawSource)));
+    if (shown.isConnected) shown.remove();
+    else row.after(shown);
+    toggle.ariaExpanded = String(shown.isConnected);
+  };
+  return toggle;
+}
+
+function drawSource(source, index, { length }) {
+  const title = length > 1 ? `WGSL, form ${index + 1} of ${length}` : "WGSL";
+  const top = element("div", { className: "actions" }, note(title), copyButton("Copy", () => source));
+  return element("div", { className: "source", role: "group", ariaLabel: title }, top, element("pre", { tabIndex: 0 }, source));
 }

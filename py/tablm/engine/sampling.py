@@ -15,7 +15,7 @@ from tablm.engine.grammars import GrammarTable
 from tablm.engine.report import Report
 from tablm.errors import check_range
 from tablm.gpu.view import ceil_div, round_up
-from tablm.ops import Tensor, drafts
+from tablm.ops import Tensor, drafts, naive
 from tablm.ops.sample import NO_TOKEN, SEAT_WORDS, Field, Seats, Source, accept, draw
 from tablm.text.schemas import Guide
 
@@ -100,6 +100,9 @@ class Sampler:
     ) -> None:
         """The seat's next step takes the last of `tokens`."""
         sampling, guide, reply = draws.sampling, draws.guide, tokens[prompt_length:]
+        is_cut = 0 < sampling.top_k < self._vocab_size or sampling.top_p < 1 or sampling.min_p > 0
+        if is_cut and sampling.temperature and "sampling" in naive.pinned_jobs(self._arena):
+            naive.refuse("sampling", "follow top_k, top_p or min_p: it needs them at 0, 1 and 0")
         shifted = bool(draws.logit_bias or sampling.presence_penalty or sampling.frequency_penalty)
         used = [self.seats.seen, self.seats.shifts] if shifted else [self.seats.seen]
         used += [self.seats.history] if draws.source == Source.NGRAMS else []

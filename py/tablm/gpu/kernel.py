@@ -151,7 +151,7 @@ def source(kernel: Kernel, may_be_wider: bool = False) -> str:
     """`may_be_wider` says that subgroups can have more threads than the kernel plans with."""
     parts, prologue = ([dict(each) for each in group] for group in (kernel.parts, kernel.prologue))
     variables = dict(kernel.constants, parts=parts, prologue=prologue, may_be_wider=may_be_wider)
-    body = templates.render(kernel.name, variables)
+    body = templates.render(str(variables.get("frame", kernel.name)), variables)
     accessors = {
         "bindings": kernel.bindings,
         "epilogues": dict(kernel.epilogues),

@@ -9,6 +9,7 @@ OPERATION = 1e-9
 BYTE = 1e-8
 LAUNCH = 5e-3
 WEIGHT_BYTES = 0.6
+NAIVE_SLOWNESS = 50
 
 
 class Work(NamedTuple):
@@ -24,13 +25,14 @@ def work_of(step: Dispatch) -> Work:
     # Of a lasting input, such as a table of embeddings, little may be read.
     views = [*(view for view in step.inputs() if not view.storage.lasting), *step.outputs()]
     fixed, rows = LAUNCH, BYTE * sum(v.extent for v in views if v.storage.space == "storage")
+    operation = OPERATION * (NAIVE_SLOWNESS if step.kernel.startswith("naive/") else 1)
     for part in step.parts or (step,):
         sizes = part.constants
-        if part.kernel.startswith("matmul/") and "k" in sizes:
+        if part.kernel.startswith(("matmul/", "naive/")) and "k" in sizes:
             weights = sizes["n"] * sizes["k"]
             m = sizes["m"] if "m" in sizes else part.reads["x"].rows
             count = part.grid[1] * part.grid[2] if part.kernel == "matmul/batched" else 1
-            rows += 2 * OPERATION * count * m * weights
+            rows += 2 * operation * count * m * weights
             # However few the rows, the weights are read, and half a tile is wasted.
             fixed += weights * (WEIGHT_BYTES * BYTE + sizes.get("tile_m", 0) * OPERATION)
     if "q" not in step.reads or "ring" not in step.constants:
@@ -38,4 +40,4 @@ def work_of(step: Dispatch) -> Work:
     q, pages, sizes = step.reads["q"], step.reads.get("pages"), step.constants
     held = sizes.get("longest") or sizes["ring"] * (pages.width if pages else 1)
     # Two products, at half the rate of a matmul.
-    return Work(fixed, rows, 8 * OPERATION * q.rows * q.width, min(sizes["window"] or held, held))
+    return Work(fixed, rows, 8 * operation * q.rows * q.width, min(sizes["window"] or held, held))

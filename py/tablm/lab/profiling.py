@@ -7,12 +7,14 @@ from collections import defaultdict
 from typing import Any, Literal
 
 from tablm import gpu
+from tablm.arguments import flag
 from tablm.engine import Engine
 from tablm.engine.sampling import Draws, Sampling
 from tablm.errors import UsageError, check_range
 from tablm.generation import Model, stepping
 from tablm.generation.feeding import Feed
 from tablm.generation.stepping import STEP_DISPATCHES_PER_SUBMIT
+from tablm.gpu.kernel import source, specialize
 from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.lab.common import Progress, check_model, checked_progress, usual_sizes
 from tablm.lab.python_clock import PythonClock
@@ -35,14 +37,17 @@ async def profile(
     job: Literal["decode", "prefill"] = "decode",
     *,
     tokens: int | None = None,
+    wgsl: bool = False,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """The time, bytes and rate of each kernel, slowest first, and the share that Python takes.
 
     job     "decode" is one step after `tokens` tokens, and "prefill" one batch of that many
     tokens  by default 512, or fewer on a software GPU
+    wgsl    gives each row the WGSL that was compiled for it, as a list of different sources
     """
     check_model(model)
+    wgsl = flag("wgsl", wgsl)
     show = checked_progress(progress)
     if job not in ("decode", "prefill"):
         raise UsageError(f'job must be "decode" or "prefill", not {job!r:.40}.')
@@ -77,7 +82,7 @@ async def profile(
         "wall_seconds": wall,
         "python_seconds": python,
         "python_share": python / wall,
-        "kernels": _rows(program, seconds, traffic),
+        "kernels": _rows(program, seconds, traffic, wgsl),
     }
 
 
@@ -149,10 +154,17 @@ def _by_kernel(program: gpu.Program) -> dict[str, list[gpu.Dispatch]]:
     return groups
 
 
+def _sources(steps: list[gpu.Dispatch], device: gpu.Device) -> list[str]:
+    """Dispatches of one shape may still differ, as in the formulas that were fused into them."""
+    kernels = dict.fromkeys(specialize(step)[0] for step in steps)
+    return [*dict.fromkeys(source(each, not device.subgroup_size) for each in kernels)]
+
+
 def _rows(
-    program: gpu.Program, seconds: dict[str, float], traffic: Traffic
+    program: gpu.Program, seconds: dict[str, float], traffic: Traffic, wgsl: bool
 ) -> list[dict[str, Any]]:
-    sizes = {kernel: [*map(traffic.of, steps)] for kernel, steps in _by_kernel(program).items()}
+    groups = _by_kernel(program)
+    sizes = {kernel: [*map(traffic.of, steps)] for kernel, steps in groups.items()}
     total = sum(seconds.values())
     return [
         {
@@ -162,6 +174,7 @@ def _rows(
             "share": taken / total if total else None,
             "bytes": sum(sizes[kernel]),
             "bytes_per_second": sum(sizes[kernel]) / taken if taken else None,
+            **({"wgsl": _sources(groups[kernel], program.arena.device)} if wgsl else {}),
         }
         for kernel, taken in sorted(seconds.items(), key=lambda item: -item[1])
     ]

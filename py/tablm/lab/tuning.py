@@ -8,8 +8,9 @@ from tablm import gpu, tuning
 from tablm.arguments import flag
 from tablm.errors import UsageError
 from tablm.generation import Model
+from tablm.ops.naive import UNTUNED_JOBS
 from tablm.tuning.profiles import JOBS
-from tablm.tuning.trials import candidates, obstacle
+from tablm.tuning.trials import obstacle, pinnable
 
 
 async def tune(
@@ -26,11 +27,14 @@ async def tune(
     model    takes up the choices at once; else only what is loaded later does
     measure  checks and times every variant on this GPU, which takes a few seconds; or those
              of one job
-    pin      overrides, such as {"quantized": "register"}. None as the variant lifts one
+    pin      overrides, such as {"quantized": "register"}. None as the variant lifts one.
+             Every job has the variant "naive", which is for reading and is never chosen
     reset    first forgets all pins and timings
     """
     if not isinstance(model, Model | None) or not isinstance(pin, Mapping | None):
         raise UsageError('Call it like this: tune(model, pin={"quantized": "tile"}).')
+    if isinstance(measure, str) and measure in UNTUNED_JOBS:
+        raise UsageError(f"The tuner does not time {measure!r}. Pin a variant, and run a profile.")
     device = model.engine.arena.device if model else await gpu.device()
     tuner = tuning.tuner_for(device)
     if flag("reset", reset):
@@ -54,7 +58,7 @@ async def tune(
             job: {
                 **choice._asdict(),
                 "serves": JOBS[job],
-                "obstacles": {name: obstacle(job, name, device) for name in candidates(job)},
+                "obstacles": {name: obstacle(job, name, device) for name in pinnable(job)},
             }
             for job, choice in choices.items()
         },

@@ -8,6 +8,7 @@ from tablm import gpu
 from tablm.errors import UnsupportedError, UsageError
 from tablm.gpu.view import ceil_div
 from tablm.ops.elementwise import sum_to
+from tablm.ops import naive
 from tablm.ops.launch import THREADS, on_software, one_thread_each, one_thread_manages, subgroup_for
 from tablm.ops.matvec import MATVEC_ROWS
 from tablm.ops.prompt_attention import choose_tiles
@@ -181,6 +182,10 @@ def attention(
         raise UnsupportedError(f"Attention of {q} over {kv.keys} is not supported.")
     if sinks and sinks.shape != (heads,):
         raise UsageError(f"Attention takes one sink for each of its {heads} heads, not {sinks}.")
+    if naive.is_pinned("attention"):
+        if cap or sinks:
+            naive.refuse("attention", "cap its scores, or use sinks")
+        return naive.attention(_reads(q, kv, positions), scale, kv.visible, **kv.constants)
     scoring = Scoring(scale, cap, sinks)
     if kv.cached and one_thread_manages((kv.visible + 1) * (size // 2 + 3)):
         return _plain(q, kv, positions, scoring)

@@ -12,13 +12,14 @@ from typing import NamedTuple
 from tablm import gpu
 from tablm.gpu.kernel import Binding
 from tablm.gpu.view import ceil_div
+from tablm.ops import naive
 from tablm.ops.launch import THREADS, on_software, one_thread_each
 from tablm.ops.matmul import add_splits
 from tablm.ops.matvec import MATVEC_ROWS, choose_matvec, launch_matvec
 from tablm.ops.tape import NoGradient, Tape, activation, like, remember
 from tablm.ops.tensor import Tensor
 from tablm.ops.tilings import Product, Tiling
-from tablm.ops.variants import choose_grouped_tiling
+from tablm.ops.variants import choose_grouped_tiling, job_of
 
 FROZEN = NoGradient("The experts' own weights have no backward pass")
 REREADS = 4  # of each expert on average, up to which tokens read their experts one by one
@@ -141,6 +142,7 @@ def _each_quad(kernel: str, y: Tensor, reads: dict[str, Tensor], **constants: in
 def _by_token(x: Tensor, w: Tensor, stack: Stack, routes: Routes, *, joins: bool) -> Tensor:
     """For each token, a mat-vec with the one matrix that its experts make together."""
     seen = Tensor.empty((stack.rows * (1 if joins else routes.slots), x.width), w.dtype)
+    naive.refuse_experts("matvec")
     plan = choose_matvec(x.row_range(0, 1), seen)
     parts = []
     for own, part in stack.slices(w):
@@ -157,6 +159,7 @@ def _by_expert(
     matrix = Tensor.empty((stack.rows, w.width), w.dtype)
     inputs = stack.rows if transposed else w.width
     task = Product(Tensor.empty((x.rows * routes.slots, inputs)), matrix, w_transposed=transposed)
+    naive.refuse_experts(job_of(task, exact=False))
     tiling = choose_grouped_tiling(task, routes.experts)
     groups, tiles = _groups(routes, tiling)
     tokens = tiling.operands(replace(task, x=x))["x"]

@@ -3,12 +3,13 @@
 from tablm import gpu
 from tablm.errors import UsageError
 from tablm.gpu.view import ceil_div, round_up
+from tablm.ops import naive
 from tablm.ops.launch import THREADS, one_thread_each
 from tablm.ops.matvec import matvec, suits_matvec
 from tablm.ops.tape import activation, like, remember
 from tablm.ops.tensor import Tensor
 from tablm.ops.tilings import Product, Tiling
-from tablm.ops.variants import choose_tiling
+from tablm.ops.variants import choose_tiling, job_of
 
 
 def matmul(x: Tensor, w: Tensor) -> Tensor:
@@ -45,7 +46,10 @@ def product(
 ) -> Tensor:
     """y[m, n] = Σ x[m, k] · w[n, k], where either may be stored transposed. It has no backward."""
     task = Product(x, w, x_transposed, w_transposed)
-    launch(task, *choose_tiling(task, exact), y, first_quad)
+    if naive.is_pinned(job := job_of(task, exact)):
+        naive.product(job, task, y, first_quad)
+    else:
+        launch(task, *choose_tiling(task, exact), y, first_quad)
     return y
 
 

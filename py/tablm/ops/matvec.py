@@ -8,9 +8,10 @@ from tablm.errors import UnsupportedError
 from tablm.gpu.layout import pieces
 from tablm.gpu.trace import Grid, flat_grid
 from tablm.gpu.view import ceil_div
+from tablm.ops import naive
 from tablm.ops.launch import on_software, subgroup_for
 from tablm.ops.tensor import Tensor
-from tablm.ops.tilings import as_bytes
+from tablm.ops.tilings import Product, as_bytes
 
 MATVEC_ROWS = 8
 SMALL = 1 << 27  # weights times rows of x, up to which tiles would leave most of a GPU idle
@@ -126,6 +127,9 @@ def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
 
 
 def matvec(x: Tensor, w: Tensor, y: Tensor, first_quad: int) -> None:
+    if naive.is_pinned("matvec"):
+        naive.product("matvec", Product(x, w), y, first_quad)
+        return
     plan = choose_matvec(x, w)
     launch_matvec(plan, x, {"w": w}, y, w.rows, min(x.rows, plan.together), first_quad)
 

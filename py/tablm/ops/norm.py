@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tablm import gpu
 from tablm.errors import UsageError
 from tablm.gpu.view import ceil_div
+from tablm.ops import naive
 from tablm.ops.launch import THREADS, on_software, team_size
 from tablm.ops.matmul import add_splits
 from tablm.ops.tape import activation, like, remember
@@ -31,6 +32,8 @@ def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     teams = min(heads, max(1, 128 // lanes))
     grid = (ceil_div(heads, teams), x.rows, 1)
     reads = {"x": x} | ({"weight": weight} if weight else {})
+    if naive.is_pinned("norm"):
+        return naive.norm(reads, eps)
     norm = Norm(size, float(eps), lanes, teams)
     y = activation(x.shape)
     gpu.dispatch(norm, grid, reads=reads, writes={"y": y})

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tablm import gpu
 from tablm.gpu.view import ceil_div
+from tablm.ops import naive
 from tablm.ops.launch import THREADS, on_software, one_thread_each
 from tablm.ops.table import MOST_DRAFTED
 from tablm.ops.tensor import Tensor
@@ -133,10 +134,14 @@ def draw(
         threads=THREADS,
         **layout,
     )
+    table |= {"scores": scores, "peaks": peaks}
+    if naive.is_pinned("sampling"):
+        naive.sample(table, report, no_token=NO_TOKEN, **layout)
+        return
     gpu.dispatch(
         "sample/plain" if on_software() and logits.quads <= MOST_PLAIN_QUADS else "sample/choose",
         (1, rows, 1),
-        reads=table | {"scores": scores, "peaks": peaks},
+        reads=table,
         writes={"report": report},
         no_token=NO_TOKEN,
         **layout,

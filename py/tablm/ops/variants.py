@@ -111,11 +111,15 @@ def portable_variant(device: gpu.Device) -> str:
     return "plain" if device.is_software else "tile"
 
 
+def job_of(task: Product, exact: bool) -> str:
+    transposed = task.x_transposed or task.w_transposed
+    quantized = gpu.layout(task.w.dtype).quantized and not transposed
+    return "exact" if exact or gpu.Trace.current().exact else "quantized" if quantized else "dense"
+
+
 def _options(task: Product, exact: bool) -> list[Tiling]:
     trace = gpu.Trace.current()
-    device, transposed = trace.arena.device, task.x_transposed or task.w_transposed
-    quantized = gpu.layout(task.w.dtype).quantized and not transposed
-    job = "exact" if exact or trace.exact else "quantized" if quantized else "dense"
+    device, job = trace.arena.device, job_of(task, exact)
     options = tilings(trace.arena.variants.get(job) or portable_variant(device), device)
     return options if options[0].takes(task) else tilings(portable_variant(device), device)
 

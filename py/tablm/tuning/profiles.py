@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tablm import gpu
+from tablm.ops.naive import FAST, UNTUNED_JOBS
 
-# The kinds of product, for each of which a variant is chosen.
+# The kinds of work, for each of which a variant is chosen.
 JOBS = {
     "matvec": "decoding",
     "quantized": "prompts, with quantized weights",
     "dense": "prompts with float weights, and mixed-precision training",
     "exact": 'prompts with precision="exact", and f32 training',
+    **UNTUNED_JOBS,
 }
 
 
@@ -22,6 +24,7 @@ class Profile:
 
 
 PORTABLE = {"matvec": ("float",), "quantized": ("tile",), "dense": ("tile",), "exact": ("tile",)}
+PORTABLE |= dict.fromkeys(UNTUNED_JOBS, (FAST,))
 NVIDIA = Profile(
     "nvidia",
     measured=True,
@@ -41,7 +44,9 @@ APPLE = Profile(
 )
 GENERIC = Profile("generic", measured=False, preferences=PORTABLE)
 SOFTWARE = Profile(
-    "software", measured=True, preferences=dict.fromkeys(JOBS, ("plain",)) | {"matvec": ("float",)}
+    "software",
+    measured=True,
+    preferences=PORTABLE | dict.fromkeys(("quantized", "dense", "exact"), ("plain",)),
 )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tablm import fusion, gpu, ops
 from tablm.errors import GPUError, OutOfMemoryError, UnsupportedError
-from tablm.ops import Tensor, matvec, variants
+from tablm.ops import Tensor, matvec, naive, variants
 from tablm.tasks import together
 from tablm.tuning.measuring import random_tensor, seconds_of_kernels, warm_up
 from tablm.tuning.watch import Watch
@@ -32,13 +32,22 @@ class Trial:
 
 
 def candidates(job: str) -> list[str]:
+    """Those that the tuner times and chooses from."""
+    if job in naive.UNTUNED_JOBS:
+        return []
     return list(matvec.STYLES if job == "matvec" else variants.VARIANTS)
+
+
+def pinnable(job: str) -> list[str]:
+    return list(dict.fromkeys([*(candidates(job) or [naive.FAST]), naive.NAIVE]))
 
 
 def obstacle(job: str, variant: str, device: gpu.Device) -> str | None:
     """Why the variant cannot do this job on this device, if it cannot."""
+    if variant not in pinnable(job):
+        return f"There is no variant {variant!r:.40}. Choose from {', '.join(pinnable(job))}."
     if variant not in candidates(job):
-        return f"There is no variant {variant!r:.40}. Choose from {', '.join(candidates(job))}."
+        return None
     try:
         if job == "matvec":
             matvec.style(variant, device)

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from tablm import browser, gpu
 from tablm.errors import Error, GPUError, UnsupportedError, UsageError
+from tablm.ops.naive import UNTUNED_JOBS
 from tablm.ops.variants import CUSTOM
 from tablm.tasks import seen_through, together
 from tablm.tuning import shelf
 from tablm.tuning.profiles import JOBS, profile_for
-from tablm.tuning.trials import Trial, attempt, candidates, obstacle
+from tablm.tuning.trials import Trial, attempt, candidates, obstacle, pinnable
 from tablm.tuning.watch import CutShortError, Watch
 
 CLEAR_WIN = 0.95  # of the time of the profile's variant, so that noise decides nothing
@@ -85,7 +86,7 @@ class Tuner:
             if job not in JOBS:
                 raise UsageError(f"There is no job {job!r:.40}. Choose from {', '.join(JOBS)}.")
             if variant is not None and (problem := await self._problem(job, variant)):
-                raise (UnsupportedError if variant in candidates(job) else UsageError)(problem)
+                raise (UnsupportedError if variant in pinnable(job) else UsageError)(problem)
         self.pins = {job: variant for job, variant in {**self.pins, **pins}.items() if variant}
         await self._save()
 
@@ -203,7 +204,7 @@ class Tuner:
         )
 
     async def _problem(self, job: str, variant: str) -> str | None:
-        if problem := obstacle(job, variant, self.device):
+        if (problem := obstacle(job, variant, self.device)) or job in UNTUNED_JOBS:
             return problem
         if (job, variant) not in self._checks:
             await attempt(job, [variant], self.device, self._note, timed=False)
