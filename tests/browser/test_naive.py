@@ -134,8 +134,16 @@ async def test_a_model_runs_on_them_alone(models):
     assert in_force(state, "norm") == ("fast", "profile")
 
 
+@pytest.fixture
+def mixture(tmp_path):
+    from tests.oracles import mixtures
+
+    mixtures.write("qwen3moe", tmp_path)
+    return tmp_path / "qwen3moe.gguf"
+
+
 @fresh
-async def test_training_and_experts_refuse_them(models):
+async def test_training_and_experts_refuse_them(mixture):
     await tablm.lab.tune(pin={"sampling": "naive"})
     data = await tablm.dataset(text="Call me Ishmael. Some years ago. " * 400, vocab_size=300)
     with pytest.raises(tablm.UnsupportedError, match="'sampling' cannot be used in training"):
@@ -143,7 +151,7 @@ async def test_training_and_experts_refuse_them(models):
     for job in "matvec", "exact":
         await tablm.lab.tune(pin={"matvec": None, job: "naive"})
         with pytest.raises(tablm.UnsupportedError, match=f"'{job}' cannot run a mixture"):
-            await tablm.load(f"{models}qwen3moe.gguf", precision="exact", context=80)
+            await tablm.load(mixture, precision="exact", context=80)
 
 
 @fresh

@@ -115,7 +115,10 @@ def test_profile(lab):
     size = f"{4 * (512 * 128 + 128 + 512) / 1000:.0f} kB"
     expect(head).to_have_text(["1", re.compile("s$"), re.compile("%$"), size, re.compile("GB/s$")])
     expect(tool).to_contain_text("Python's share")
-    toggle, source = row(tool, "Kernels", "F32[512, 128]").get_by_role("button"), tool.locator("pre")
+    toggle, source = (
+        row(tool, "Kernels", "F32[512, 128]").get_by_role("button"),
+        tool.locator("pre"),
+    )
     for _ in range(2):
         toggle.last.click()
         expect(source).to_contain_text("array<vec4f>")  # which as markup would be lost

@@ -21,6 +21,7 @@ from tablm.lab.python_clock import PythonClock
 from tablm.lab.traffic import Traffic
 from tablm.nn import Span
 from tablm.ops.matvec import MatVec
+from tablm.ops.norm import Norm
 from tablm.tuning.measuring import seconds_of_kernels, seconds_per_run, warm_up
 
 TIMESTAMP_SECONDS = 1.0  # browsers may round a timestamp to 0.1 ms, which many runs average out
@@ -144,7 +145,8 @@ def _describe(step: gpu.Dispatch) -> str:
     views = [view for part in parts for view in part.reads.values() if view.dtype != "U32"]
     views = [part.reads["w"] for part in parts] if isinstance(step.shader, MatVec) else views[:2]
     shapes = [f"{view.dtype}{list(view.shape)}" for view in views or step.outputs()]
-    return " ".join([step.kernel, *shapes, *["+norm"] * len(step.prologue)])
+    stages = ["+norm" if isinstance(each.shader, Norm) else "+quantize" for each in step.prologue]
+    return " ".join([step.kernel, *shapes, *stages])
 
 
 def _by_kernel(program: gpu.Program) -> dict[str, list[gpu.Dispatch]]:

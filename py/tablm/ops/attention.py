@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from tablm import gpu
 from tablm.errors import UnsupportedError, UsageError
 from tablm.gpu.view import ceil_div
-from tablm.ops.elementwise import sum_to
 from tablm.ops import naive
+from tablm.ops.elementwise import sum_to
 from tablm.ops.launch import THREADS, on_software, one_thread_each, one_thread_manages, subgroup_for
 from tablm.ops.matvec import MATVEC_ROWS
 from tablm.ops.prompt_attention import choose_tiles
