@@ -18,7 +18,8 @@ print("The vectors:", seen["embed"].shape, "The last begins:", seen["embed"][-1,
 # 3. In each layer, attention lets a token take from those before it.
 patterns = [name for name in seen if name.endswith(".pattern")]
 print("Where the last token looks, on average over the heads:")
-heatmap([seen[name][:, -1].mean(0) for name in patterns], patterns, labels)
+looks = {name.removesuffix(".pattern"): seen[name][:, -1].mean(0) for name in patterns}
+heatmap(list(looks.values()), list(looks), labels)
 
 
 def softmax(logits):

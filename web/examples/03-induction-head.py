@@ -44,7 +44,8 @@ def without(chosen):
     return {f"{name}.heads": zero(np.flatnonzero(row)) for name, row in rows if row.any()}
 
 
-strong, weak = scores >= np.quantile(scores, 0.9), scores <= np.quantile(scores, 0.1)
+strong = scores >= np.quantile(scores, 0.9)
+weak = scores.argsort(1).argsort(1) < strong.sum(1, keepdims=True)  # as many, in the same layers
 print(f"The loss on the second half: {usual[second].mean():.2f}")
 for name, chosen in ("strongest", strong), ("weakest", weak):
     loss = (await losses(without(chosen)))[second].mean()

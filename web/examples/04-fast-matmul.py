@@ -71,4 +71,4 @@ for name, source, number, side in steps:
     c = await kernel.run(a, b, np.zeros_like(a), workgroups=grid)
     right = np.allclose(c[rows], expected, atol=1e-2)
     seconds = await kernel.time(a, b, c, workgroups=grid)
-    print(f"{name:8} right: {right} {2 * size**3 / seconds / 1e9:10,.2f} GFLOP/s")
+    print(f"{name:8} right: {right} {2 * size**3 / seconds / 1e9:10,.3f} GFLOP/s")

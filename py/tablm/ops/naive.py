@@ -16,7 +16,11 @@ from tablm.ops.variants import CUSTOM
 
 NAIVE, FAST = "naive", "fast"  # saved tunings hold these names
 # Their fast kernels follow from the shapes, so the tuner has nothing to choose.
-UNTUNED_JOBS = {"attention": "attention", "norm": "RMSNorm", "sampling": "drawing the next token"}
+UNTUNED_JOBS = {
+    "attention": "attention, for prompts and decoding",
+    "norm": "RMSNorm and LayerNorm",
+    "sampling": "drawing the next token",
+}
 THREADS = 64  # as in the two products' files
 
 
