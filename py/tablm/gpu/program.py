@@ -8,7 +8,7 @@ from tablm import browser
 from tablm.browser import JsValue
 from tablm.errors import UsageError
 from tablm.gpu import kernel, passes
-from tablm.gpu.adapter import Pipeline
+from tablm.gpu.adapter import Device, Pipeline
 from tablm.gpu.arena import Arena
 from tablm.gpu.trace import Dispatch, Trace
 from tablm.gpu.view import Storage, View
@@ -63,8 +63,7 @@ class Program:
 
         async def compile_one(each: kernel.Kernel) -> Pipeline:
             writable = tuple(binding.writable for binding in each.buffers)
-            source = kernel.source(each, not device.subgroup_size, bool(device.keeps_subnormals))
-            return await arena.device.compile(each.name, source, writable)
+            return await device.compile(each.name, source_on(device, each), writable)
 
         specialized = [kernel.specialize(step) for step in dispatches]
         kernels = list(dict.fromkeys(each for each, _ in specialized))
@@ -113,6 +112,10 @@ class Program:
         stamps = data.to_memoryview().cast("Q")
         # The GPU's counter may be reset between the two.
         return [max(0, stamps[n + 1] - stamps[n]) / 1e9 for n in range(0, len(stamps), 2)]
+
+
+def source_on(device: Device, each: kernel.Kernel) -> str:
+    return kernel.source(each, not device.subgroup_size, bool(device.keeps_subnormals))
 
 
 def lend_buffers(dispatches: Sequence[Dispatch], kept: Collection[Storage], arena: Arena) -> None:

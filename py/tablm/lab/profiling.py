@@ -14,8 +14,8 @@ from tablm.errors import UsageError, check_range
 from tablm.generation import Model, stepping
 from tablm.generation.feeding import Feed
 from tablm.generation.stepping import STEP_DISPATCHES_PER_SUBMIT
-from tablm.gpu.kernel import source, specialize
-from tablm.gpu.program import DISPATCHES_PER_SUBMIT
+from tablm.gpu.kernel import specialize
+from tablm.gpu.program import DISPATCHES_PER_SUBMIT, source_on
 from tablm.lab.common import Progress, check_model, checked_progress, usual_sizes
 from tablm.lab.python_clock import PythonClock
 from tablm.lab.traffic import Traffic
@@ -159,7 +159,7 @@ def _by_kernel(program: gpu.Program) -> dict[str, list[gpu.Dispatch]]:
 def _sources(steps: list[gpu.Dispatch], device: gpu.Device) -> list[str]:
     """Dispatches of one shape may still differ, as in the formulas that were fused into them."""
     kernels = dict.fromkeys(specialize(step)[0] for step in steps)
-    return [*dict.fromkeys(source(each, not device.subgroup_size) for each in kernels)]
+    return [*dict.fromkeys(source_on(device, each) for each in kernels)]
 
 
 def _rows(
