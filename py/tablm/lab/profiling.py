@@ -7,18 +7,21 @@ from collections import defaultdict
 from typing import Any, Literal
 
 from tablm import gpu
+from tablm.arguments import flag
 from tablm.engine import Engine
 from tablm.engine.sampling import Draws, Sampling
 from tablm.errors import UsageError, check_range
 from tablm.generation import Model, stepping
 from tablm.generation.feeding import Feed
 from tablm.generation.stepping import STEP_DISPATCHES_PER_SUBMIT
-from tablm.gpu.program import DISPATCHES_PER_SUBMIT
+from tablm.gpu.kernel import specialize
+from tablm.gpu.program import DISPATCHES_PER_SUBMIT, source_on
 from tablm.lab.common import Progress, check_model, checked_progress, usual_sizes
 from tablm.lab.python_clock import PythonClock
 from tablm.lab.traffic import Traffic
 from tablm.nn import Span
 from tablm.ops.matvec import MatVec
+from tablm.ops.norm import Norm
 from tablm.tuning.measuring import seconds_of_kernels, seconds_per_run, warm_up
 
 TIMESTAMP_SECONDS = 1.0  # browsers may round a timestamp to 0.1 ms, which many runs average out
@@ -35,14 +38,17 @@ async def profile(
     job: Literal["decode", "prefill"] = "decode",
     *,
     tokens: int | None = None,
+    wgsl: bool = False,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """The time, bytes and rate of each kernel, slowest first, and the share that Python takes.
 
     job     "decode" is one step after `tokens` tokens, and "prefill" one batch of that many
     tokens  by default 512, or fewer on a software GPU
+    wgsl    gives each row the WGSL that was compiled for it, as a list of different sources
     """
     check_model(model)
+    wgsl = flag("wgsl", wgsl)
     show = checked_progress(progress)
     if job not in ("decode", "prefill"):
         raise UsageError(f'job must be "decode" or "prefill", not {job!r:.40}.')
@@ -77,7 +83,7 @@ async def profile(
         "wall_seconds": wall,
         "python_seconds": python,
         "python_share": python / wall,
-        "kernels": _rows(program, seconds, traffic),
+        "kernels": _rows(program, seconds, traffic, wgsl),
     }
 
 
@@ -139,7 +145,8 @@ def _describe(step: gpu.Dispatch) -> str:
     views = [view for part in parts for view in part.reads.values() if view.dtype != "U32"]
     views = [part.reads["w"] for part in parts] if isinstance(step.shader, MatVec) else views[:2]
     shapes = [f"{view.dtype}{list(view.shape)}" for view in views or step.outputs()]
-    return " ".join([step.kernel, *shapes, *["+norm"] * len(step.prologue)])
+    stages = ["+norm" if isinstance(each.shader, Norm) else "+quantize" for each in step.prologue]
+    return " ".join([step.kernel, *shapes, *stages])
 
 
 def _by_kernel(program: gpu.Program) -> dict[str, list[gpu.Dispatch]]:
@@ -149,10 +156,17 @@ def _by_kernel(program: gpu.Program) -> dict[str, list[gpu.Dispatch]]:
     return groups
 
 
+def _sources(steps: list[gpu.Dispatch], device: gpu.Device) -> list[str]:
+    """Dispatches of one shape may still differ, as in the formulas that were fused into them."""
+    kernels = dict.fromkeys(specialize(step)[0] for step in steps)
+    return [*dict.fromkeys(source_on(device, each) for each in kernels)]
+
+
 def _rows(
-    program: gpu.Program, seconds: dict[str, float], traffic: Traffic
+    program: gpu.Program, seconds: dict[str, float], traffic: Traffic, wgsl: bool
 ) -> list[dict[str, Any]]:
-    sizes = {kernel: [*map(traffic.of, steps)] for kernel, steps in _by_kernel(program).items()}
+    groups = _by_kernel(program)
+    sizes = {kernel: [*map(traffic.of, steps)] for kernel, steps in groups.items()}
     total = sum(seconds.values())
     return [
         {
@@ -162,6 +176,7 @@ def _rows(
             "share": taken / total if total else None,
             "bytes": sum(sizes[kernel]),
             "bytes_per_second": sum(sizes[kernel]) / taken if taken else None,
+            **({"wgsl": _sources(groups[kernel], program.arena.device)} if wgsl else {}),
         }
         for kernel, taken in sorted(seconds.items(), key=lambda item: -item[1])
     ]
