@@ -1,5 +1,9 @@
 // A row's quads are dealt out to groups like cards. Tokens rank by their logits, and equals by
 // their ids. A contender is a logit and its token.
+const TOKENS = {{ logits.width }}u;
+const QUADS = (TOKENS + 3u) / 4u;
+const GROUPS = {{ groups.quads }}u;
+const TURNS = (QUADS + GROUPS - 1u) / GROUPS;
 const LAST = vec2f(-3e38, 3e38);
 const FIRST = vec2f(3e38, -1.0);
 
@@ -8,19 +12,16 @@ fn better(a: vec2f, b: vec2f) -> vec2f {
 }
 
 fn four_logits(row: u32, quad: u32) -> vec4f {
-  let inside = 4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u({{ logits.width }}u);
-  return select(LAST.xxxx, logits(row, min(quad, {{ logits.quads - 1 }}u)), inside);
+  let inside = 4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u(TOKENS);
+  return select(LAST.xxxx, logits(row, min(quad, QUADS - 1u)), inside);
 }
 
 // The group's best of those that rank below `above`.
 fn best_below(row: u32, group: u32, above: vec2f) -> vec2f {
   var best = LAST;
-  {% for turn in range(ceil_div(logits.quads, groups.quads)) %}
-  let four{{ turn }} = four_logits(row, group + {{ turn * groups.quads }}u);
-  {% endfor %}
-  {% for turn in range(ceil_div(logits.quads, groups.quads)) %}
-  best = best_of(best, four{{ turn }}, group + {{ turn * groups.quads }}u, above);
-  {% endfor %}
+  var fours: array<vec4f, TURNS>; // all loaded at once
+  for (var turn = 0u; turn < TURNS; turn++) { fours[turn] = four_logits(row, group + turn * GROUPS); } // unroll
+  for (var turn = 0u; turn < TURNS; turn++) { best = best_of(best, fours[turn], group + turn * GROUPS, above); } // unroll
   return best;
 }
 

@@ -3,10 +3,10 @@
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(global_invocation_id) id: vec3u) {
-  if (id.x >= {{ groups.quads }}u) { return; }
+  if (id.x >= GROUPS) { return; }
   let best = best_below(id.y, id.x, FIRST);
   var sums = vec4f();
-  for (var quad = id.x; quad < {{ logits.quads }}u; quad += {{ groups.quads }}u) {
+  for (var quad = id.x; quad < QUADS; quad += GROUPS) {
     sums += exp(four_logits(id.y, quad) - best.x);
   }
   store_groups(id.y, id.x, vec4f(best, dot(sums, vec4f(1.0)), 0.0));

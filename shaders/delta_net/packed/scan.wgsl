@@ -4,77 +4,85 @@
 //   forwards   S *= decay;  miss = v − kS;  S += k (beta miss)ᵀ;  y = qS
 //   backwards  D += q dyᵀ;  dv = beta kD;   D −= k dvᵀ;           D *= decay
 //
-// The columns of S are independent, so a walk `by_columns` gives y and miss, and one back gives dv.
+// The columns of S are independent, so a walk BY_COLUMNS gives y and miss, and one back gives dv.
 // Once those are known, so are its rows: two more walks give dq = S dy and dk = D beta miss − S dv,
 // with each matrix as it is at that place above. So no state is ever stored.
 //
-// A team of `lanes` threads holds four of those columns or rows, here called lines. A workgroup
-// takes the sequences that its walk enters within one `tile` of rows.
+// A team of LANES threads holds four of those columns or rows, here called lines. A workgroup
+// takes the sequences that its walk enters within one TILE of rows.
+const BY_COLUMNS = {{ by_columns | lower }};
+const BACKWARDS = {{ backwards | lower }};
+const GROUPED = {{ grouped | lower }}; // whether the value heads of one key head are neighbours
+const ROWS = {{ gates.rows }}u;
+const TILE = {{ tile }}u;
+const KEY_HEADS = {{ key_heads }}u;
+const VALUE_HEADS = {{ value_heads }}u;
+const KEY_QUADS = {{ key_size // 4 }}u;
+const VALUE_QUADS = {{ value_size // 4 }}u;
+const LANES = {{ lanes }}u;
+const TEAMS = {{ teams }}u;
+const HELD = {{ (key_size if by_columns else value_size) // 4 }}u / LANES;
 {% import "common/team.wgsl" as team %}
 {% include "delta_net/packed/gate.wgsl" %}
-{% set rows, key_quads, value_quads = gates.rows, key_size // 4, value_size // 4 %}
-{% set held = (key_quads if by_columns else value_quads) // lanes %}
 {{ team.reduction("team_sum", "sum", teams * lanes, lanes) }}
 
-alias Part = array<vec4f, {{ held }}>; // a thread's part of a vector as long as a line
-var<private> lines: array<mat4x4f, {{ held }}>;
+alias Part = array<vec4f, HELD>; // a thread's part of a vector as long as a line
+var<private> lines: array<mat4x4f, HELD>;
 
-{% macro part(tensor, start) -%}
-Part({% for i in range(held) %}{{ tensor }}(row, {{ start }} + lane + {{ i * lanes }}u), {% endfor %})
-{%- endmacro %}
+{% for tensor in (["qk"] if by_columns else ["misses", "dy", "dv"]) %}
+fn part_of_{{ tensor }}(row: u32, first: u32) -> Part {
+  var part: Part;
+  for (var i = 0u; i < HELD; i++) { part[i] = {{ tensor }}(row, first + i * LANES); } // unroll
+  return part;
+}
+{% endfor %}
 
 fn times(vector: Part, thread: u32) -> vec4f {
   var sum = vec4f();
-  {% for i in range(held) %}
-  sum += lines[{{ i }}] * vector[{{ i }}];
-  {% endfor %}
+  for (var i = 0u; i < HELD; i++) { sum += lines[i] * vector[i]; } // unroll
   return team_sum(sum, thread);
 }
 
 fn add(vector: Part, amounts: vec4f) {
-  {% for i in range(held) %}
-  lines[{{ i }}] += mat4x4f({% for each in "xyzw" %}amounts * vector[{{ i }}].{{ each }}, {% endfor %});
-  {% endfor %}
+  for (var i = 0u; i < HELD; i++) { lines[i] += mat4x4f(amounts * vector[i].x, amounts * vector[i].y, amounts * vector[i].z, amounts * vector[i].w); } // unroll
 }
 
 fn scale(factor: f32) {
-  {% for i in range(held) %}
-  lines[{{ i }}] *= factor;
-  {% endfor %}
+  for (var i = 0u; i < HELD; i++) { lines[i] *= factor; } // unroll
 }
 
 // Whether the walk enters a sequence at this step, or is over.
 fn enters(step: u32) -> bool {
-  return step == 0u || step == {{ rows }}u || gate_of({{ "%du - " % rows if backwards }}step, 0u).starts;
+  return step == 0u || step == ROWS || gate_of(select(step, ROWS - step, BACKWARDS), 0u).starts;
 }
 
-@compute @workgroup_size({{ teams * lanes }})
+@compute @workgroup_size(TEAMS * LANES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   let head = group.z;
-  let lane = thread % {{ lanes }}u;
-  let own = group.x * {{ teams }}u + thread / {{ lanes }}u;
-  let q_start = head {{ "/ %du" % (value_heads // key_heads) if grouped else "%% %du" % key_heads }} * {{ key_quads }}u;
-  let k_start = q_start + {{ key_heads * key_quads }}u;
-  let v_start = head * {{ value_quads }}u;
-  let out = head * {{ value_quads if by_columns else key_quads }}u + own;
+  let lane = thread % LANES;
+  let own = group.x * TEAMS + thread / LANES;
+  let q_start = select(head % KEY_HEADS, head / (VALUE_HEADS / KEY_HEADS), GROUPED) * KEY_QUADS;
+  let k_start = q_start + KEY_HEADS * KEY_QUADS;
+  let v_start = head * VALUE_QUADS;
+  let out = head * select(KEY_QUADS, VALUE_QUADS, BY_COLUMNS) + own;
   const Q_SCALE = {{ key_size ** -0.5 }};
 
-  var step = group.y * {{ tile }}u;
-  let end = min(step + {{ tile }}u, {{ rows }}u);
+  var step = group.y * TILE;
+  let end = min(step + TILE, ROWS);
   while (step < end && !enters(step)) { step++; }
   if (step == end) { return; }
   for (; step < end || !enters(step); step++) {
-    let row = {{ "%du - " % (rows - 1) if backwards }}step;
+    let row = select(step, ROWS - 1u - step, BACKWARDS);
     let gate = gate_of(row, head);
     // All loads come before the first barrier, so that a row waits for memory only once.
     {% if by_columns %}
-    let q = {{ part("qk", "q_start") }};
-    let k = {{ part("qk", "k_start") }};
+    let q = part_of_qk(row, q_start + lane);
+    let k = part_of_qk(row, k_start + lane);
     {% else %}
     let k = qk(row, k_start + own);
-    let miss = {{ part("misses", "v_start") }};
-    let dy_part = {{ part("dy", "v_start") }};
-    let dv_part = {{ part("dv", "v_start") }};
+    let miss = part_of_misses(row, v_start + lane);
+    let dy_part = part_of_dy(row, v_start + lane);
+    let dv_part = part_of_dv(row, v_start + lane);
     {% endif %}
 
     {% if by_columns and not backwards %}
