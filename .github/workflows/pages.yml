@@ -22,7 +22,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - run: python -m pip install .
+      - run: python -m pip install ".[manual]"
       - run: tablm build "$RUNNER_TEMP/site"
       - uses: actions/upload-pages-artifact@v4
         with:

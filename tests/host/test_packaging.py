@@ -34,9 +34,9 @@ def contents(folder):
 def installed(tmp_path_factory):
     """What pip makes of the working tree, by way of git and the build backend."""
     clone, target = tmp_path_factory.mktemp("clone"), tmp_path_factory.mktemp("installed")
-    for name in ("py", "shaders", "web"):
+    for name in ("py", "shaders", "web", "docs"):
         shutil.copytree(ROOT / name, clone / name)
-    for name in ("pyproject.toml", "LICENSE", ".gitignore", "README.md"):
+    for name in ("pyproject.toml", "LICENSE", ".gitignore", "README.md", "mkdocs.yml"):
         if (ROOT / name).exists():
             shutil.copy(ROOT / name, clone)
     git = ["git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.test"]

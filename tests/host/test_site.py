@@ -42,7 +42,7 @@ def static_host(tmp_path):
 @pytest.mark.parametrize("where", PAGES)
 def test_built_site_works_alone_under_a_sub_path(tmp_path, static_host, page, where):
     out = tmp_path / "some/where"
-    write_site(out)
+    write_site(out, manual=False)
     (out / "try.js").write_text(RUN)
     icon = '<link rel="icon" href="data:,">'
     (out / "try.html").write_text(f'{icon}<script type="module">{PAGES[where]}</script>')
@@ -58,13 +58,13 @@ def test_built_site_works_alone_under_a_sub_path(tmp_path, static_host, page, wh
 
 def test_rebuilding_touches_only_its_own_files(tmp_path):
     out = tmp_path / "site"
-    write_site(out)
+    write_site(out, manual=False)
     manifest = json.loads((out / "tablm-site.json").read_text())
     manifest["written"] += ["old.js", "../outside.txt"]
     (out / "tablm-site.json").write_text(json.dumps(manifest))
     for name in ("old.js", "../outside.txt", "model.gguf", "boot.js"):
         (out / name).write_text("before")
-    write_site(out)
+    write_site(out, manual=False)
     assert not (out / "old.js").exists()
     assert "bootPython" in (out / "boot.js").read_text()
     assert (out / "model.gguf").read_text() == (tmp_path / "outside.txt").read_text() == "before"
@@ -74,7 +74,7 @@ def test_rebuilding_touches_only_its_own_files(tmp_path):
 def test_building_refuses_to_replace_a_foreign_file(tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(UsageError, match=f"{name} is in the way"):
-        write_site(tmp_path)
+        write_site(tmp_path, manual=False)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "mine"}
 
 

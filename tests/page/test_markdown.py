@@ -145,7 +145,7 @@ def test_common_languages_are_coloured(app):
 
 
 def test_a_built_site_has_both_without_a_network(browser, tmp_path):
-    write_site(tmp_path)
+    write_site(tmp_path, manual=False)
     errors = []
     with browser.new_context(**CONTEXT) as context, Server({"sub/": tmp_path}) as server:
         first = open_tab(context, f"{server.url}sub/", errors)

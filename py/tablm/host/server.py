@@ -42,6 +42,10 @@ def cannot_listen(port: int, error: OSError, advice: str = "") -> HostError:
     return HostError(f"Cannot listen on port {port}: {reason}.{advice}")
 
 
+def _made(content: Content) -> Path | bytes:
+    return content() if callable(content) else content
+
+
 class Server(socketserver.ThreadingTCPServer):
     """Serves `site` on 127.0.0.1, in the background for the length of a `with` block."""
 
@@ -73,13 +77,13 @@ class Server(socketserver.ThreadingTCPServer):
         if not isinstance(sys.exception(), ConnectionError):  # Browsers hang up as they please.
             super().handle_error(request, client_address)
 
-    def find(self, path: str) -> Content | None:
+    def find(self, path: str) -> Path | bytes | None:
         """What the site has at `path`. Neither dots nor links lead out of a folder."""
         if path and not path.endswith("/") and path in self.site:
-            return self.site[path]
+            return _made(self.site[path])
         folders = [key for key in list(self.site) if key[-1:] in ("", "/") and path.startswith(key)]
         prefix = max(folders, key=len, default="")
-        folder = self.site.get(prefix)
+        folder = _made(self.site[prefix]) if folders else None
         if not isinstance(folder, Path):
             return None
         try:
@@ -117,7 +121,10 @@ class Request(BaseHTTPRequestHandler):
         pass
 
     def _send_content(self, path: str) -> None:
-        content = self.server.find(path)
+        try:
+            content = self.server.find(path)
+        except HostError as error:
+            return self.send_error(HTTPStatus.INTERNAL_SERVER_ERROR, explain=str(error))
         if content is None:
             return self.send_error(HTTPStatus.NOT_FOUND)
         headers = {
@@ -129,7 +136,7 @@ class Request(BaseHTTPRequestHandler):
         if self.server.shares_tablm and not path.startswith("files/"):
             headers["Access-Control-Allow-Origin"] = "*"
         if not isinstance(content, Path):
-            return self._send_range(io.BytesIO(content()), headers)
+            return self._send_range(io.BytesIO(content), headers)
         try:
             file = content.open("rb")
         except OSError as error:

@@ -7,12 +7,13 @@ from pathlib import Path
 import tablm
 from tablm.errors import UsageError
 from tablm.host.bytecode import bytecode
+from tablm.host.manual import manual_folder
 from tablm.host.runtime import LATE_WHEELS, PYODIDE, late_folder, runtime_folder
 from tablm.host.wheel import WEB, WHEEL_NAME, build_wheel, files_under
 
 # A site maps URL paths to a file, to a folder (the path is empty or ends in "/"),
-# or to a function that makes the bytes.
-Content = Path | Callable[[], bytes]
+# or to a function that makes a file's bytes or a folder.
+Content = Path | Callable[[], bytes | Path]
 Site = dict[str, Content]
 
 _MANIFEST = "tablm-site.json"
@@ -27,6 +28,7 @@ def make_site(files: Path | None = None) -> Site:
         "": WEB,
         "runtime/": runtime_folder(),
         "packages/": late_folder(),
+        "manual/": manual_folder,
         WHEEL_NAME: build_wheel,
         _BYTECODE: lambda: compiled,
         _MANIFEST: lambda: _manifest([]),
@@ -36,14 +38,17 @@ def make_site(files: Path | None = None) -> Site:
     return site
 
 
-def write_site(out: Path) -> None:
+def write_site(out: Path, *, manual: bool = True) -> None:
     """Write the site into `out`. Only files of an earlier build are replaced or removed."""
-    contents: dict[str, bytes] = {}
-    for prefix, content in make_site().items():
+    site, contents = make_site(), dict[str, bytes]()
+    if not manual:
+        del site["manual/"]
+    for prefix, entry in site.items():
+        content = entry() if callable(entry) else entry
         if isinstance(content, Path):
             contents |= {prefix + name: path.read_bytes() for name, path in files_under(content)}
         else:
-            contents[prefix] = content()
+            contents[prefix] = content
     _write(out, contents, _manifest)
 
 
