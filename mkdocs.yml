@@ -1,15 +1,9 @@
-# The manual, which `tablm serve` and `tablm build` put at manual/.
+# The manual, which `tablm serve` and `tablm build` put at manual/. Zensical reads this file.
 site_name: tablm manual
 use_directory_urls: false  # so that any static host can serve it
-hooks: [docs/_site/hooks.py]
 exclude_docs: _site/*.py
 extra_css: [_site/style.css]
-extra:
-  generator: false
-  homepage: index.html
-validation:
-  anchors: warn
-  omitted_files: warn
+extra: { generator: false, homepage: index.html }
 
 nav:
   - Start:
@@ -18,8 +12,8 @@ nav:
       - page.md
       - chat.md
       - prompt.md
+      - lessons.md
       - glossary.md
-      - Open tablm: ../
   - Guides:
       - Run a model:
           - models.md
@@ -54,20 +48,26 @@ nav:
       - stored-formats.md
   - How it works:
       - architecture.md
+      - kernels.md
       - gemma4.md
       - performance.md
       - correctness.md
       - development.md
 
 theme:
-  name: material
   font: false  # The manual, like the page, asks no other site for anything.
   logo: icon.svg
   favicon: icon.svg
   features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs]
   palette:
-    - { media: "(prefers-color-scheme: light)", scheme: default, primary: teal, accent: teal }
-    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal, accent: teal }
+    - media: "(prefers-color-scheme)"
+      toggle: { icon: lucide/sun-moon, name: Switch to light }
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: { icon: lucide/sun, name: Switch to dark }
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: { icon: lucide/moon, name: Follow the system }
 
 markdown_extensions:
   - def_list
@@ -79,9 +79,9 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          paths: [py]
           options:
             docstring_style: null
+            extensions: [docs/_site/docstrings.py]
             filters: ["!^_"]
             heading_level: 2
             inherited_members: true

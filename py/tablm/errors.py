@@ -53,7 +53,7 @@ class FormatError(Error):
 
 
 class UnsupportedError(Error):
-    """A sound file needs an architecture, a weight type or a tokenizer that tablm lacks."""
+    """A valid file needs an architecture, a weight type or a tokenizer that tablm lacks."""
 
 
 class TemplateError(Error):

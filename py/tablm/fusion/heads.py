@@ -32,7 +32,9 @@ def heads_into_attention(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
             (host.grid[1], plan["splits"], plan["heads"]) == (1, 1, 1)
             and (host.reads["q"].place in made and len(parts) == len(made) <= spare and not uneven)
             and heads.constants["subgroup"] == plan["subgroup"]  # or a norm's last bit would differ
-            and graph.can_bind(both := replace(host, parts=parts, constants={**plan, "prepares": True}))
+            and graph.can_bind(
+                both := replace(host, parts=parts, constants={**plan, "prepares": True})
+            )
         ):
             at = steps.index(heads)
             steps[at : at + 2] = [both]

@@ -16,7 +16,7 @@ from tablm.generation.turns import Switches, Tools, Turns, has_any, message_of
 
 class Chat:
     """Made by `Model.chat`. Each turn renders all of `messages`, which may be edited between turns;
-    the cache then spares whatever the prompt shares with the last one.
+    only what is not yet in the KV cache is computed.
     """
 
     def __init__(
@@ -44,13 +44,13 @@ class Chat:
     def stream(
         self, text: str | EllipsisType = ..., *, images: Any = None, **options: Any
     ) -> "Reply":
-        """The answer to `text`, in pieces. It takes the options of `Model.generate`. Without a
+        """The answer to `text`, streamed. It takes the options of `Model.generate`. Without a
         text, the last reply goes on from where it stopped.
 
         `images` is a list of pictures to show before the text, and `image_tokens` the most tokens
         of each. The first picture brings the tower, and `progress` is that of `Model.load_tower`.
 
-        The turn joins `messages` with its first piece and grows there, so a stop keeps what was
+        The turn joins `messages` with its first chunk and grows there, so a stop keeps what was
         read, and a refusal leaves the conversation as it was.
         """
         if not isinstance(text, str | EllipsisType):

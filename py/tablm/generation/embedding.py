@@ -25,6 +25,8 @@ _OWN = ("input", "encoding_format", "model", "user")
 
 @dataclass(frozen=True)
 class Classification:
+    """From `Model.classify`."""
+
     label: str  # the likeliest
     probabilities: dict[str, float]  # of each label, the likeliest first
 

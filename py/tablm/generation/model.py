@@ -45,9 +45,12 @@ Prompts = list[str] | list[list[int]]
 
 
 class Model(EmbeddingModel):
-    """Made by `tablm.load`. `sampling` holds the settings that a call starts from."""
+    """Made by `tablm.load`. `sampling` holds the default sampling settings.
 
-    notes: tuple[str, ...] = ()  # what went otherwise than asked when it was loaded
+    It also has its `name`, its `tokenizer`, its `chat_template`, and the `load_seconds` it took.
+    """
+
+    notes: tuple[str, ...] = ()  # the warnings of its load
     draft: object = "auto"  # for the calls that name no drafter
 
     def __init__(
@@ -162,7 +165,7 @@ class Model(EmbeddingModel):
         return Turns(self._template, self.tokenizer, self._start, tools, switches)
 
     def stream(self, prompt: Prompt, **options: Any) -> Stream:
-        """Like `generate`, with the text in pieces. Its `progress` is that of `load_tower`."""
+        """Like `generate`, yielding text as it comes. Its `progress` is that of `load_tower`."""
         return self._continue(prompt, [options])[0]
 
     def _continue(self, prompt: object, draws: list[dict[str, Any]]) -> list[Stream]:
@@ -262,7 +265,7 @@ class Model(EmbeddingModel):
     async def perplexity(
         self, text: Any, *, stride: int | None = None, progress: Progress | None = None
     ) -> Any:
-        """Of every token after the first. A list of texts gives a list.
+        """The perplexity of every token after the first. A list of texts gives a list.
 
         Over a text that is longer than the context, a window of that length moves on by `stride`
         tokens at a time, by default half of it. `progress` is as for `score`.

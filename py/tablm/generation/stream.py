@@ -33,6 +33,8 @@ BARRED = -1e30  # as a bias, in place of minus infinity
 
 @dataclass(frozen=True)
 class Stats:
+    """The counts and speeds of one reply."""
+
     prompt_tokens: int
     cached_tokens: int  # of the prompt's, those that were not computed again
     generated_tokens: int
@@ -45,6 +47,8 @@ class Stats:
 
 @dataclass(frozen=True)
 class Completion:
+    """A generated reply. Printing it prints its text."""
+
     text: str
     tokens: list[int]  # without the end token
     finish_reason: FinishReason | None  # None while it is being written
@@ -169,7 +173,7 @@ class TokenSource(Protocol):
 
 
 class Stream:
-    """Iterate it with `async for` to get the text in pieces. Nothing runs until then."""
+    """Iterate it with `async for` to get the text as it comes. Nothing runs until then."""
 
     def __init__(
         self,

@@ -1,8 +1,10 @@
-"""The manual as web pages. MkDocs makes them of docs/ and of the docstrings, if it is installed."""
+"""The manual as web pages, which Zensical makes of docs/ and of the docstrings."""
 
 import atexit
 import functools
 import importlib.util
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,10 +13,12 @@ import threading
 from pathlib import Path
 
 from tablm.host import HostError, say
-from tablm.host.wheel import CHECKOUT, PACKAGE
+from tablm.host.wheel import CHECKOUT, PACKAGE, WEB
 
 # Beside the package, so that the wheel which the page downloads does not hold it.
-SETTINGS = (CHECKOUT or PACKAGE.with_name("tablm_manual")) / "mkdocs.yml"
+SOURCE = CHECKOUT or PACKAGE.with_name("tablm_manual")
+
+_LINK_TO_SOURCE = re.compile(r"\[([^\]]+)\]\(\.\./[^)]*\)")
 
 _ABSENT = """<!doctype html>
 <html lang="en">
@@ -34,15 +38,28 @@ _building = threading.Lock()
 
 
 def can_build() -> bool:
-    tools = ("mkdocs", "material", "mkdocstrings_handlers")
-    return SETTINGS.exists() and all(map(importlib.util.find_spec, tools))
+    tools = ("zensical", "mkdocstrings_handlers")
+    return (SOURCE / "mkdocs.yml").exists() and all(map(importlib.util.find_spec, tools))
 
 
-def build_manual(out: Path, *options: str) -> None:
-    command = [sys.executable, "-m", "mkdocs", "build", "-f", str(SETTINGS), "-d", str(out)]
-    done = subprocess.run([*command, *options], capture_output=True, text=True, errors="replace")
+def build_manual(folder: Path, *options: str) -> Path:
+    """Build it from a copy in `folder`, since Zensical writes beside its sources."""
+    docs = shutil.copytree(SOURCE / "docs", folder / "docs")
+    shutil.copy(SOURCE / "mkdocs.yml", folder)
+    shutil.copy(WEB / "icon.svg", docs)
+    for page in docs.glob("*.md"):  # The site does not hold the files that those links lead to.
+        page.write_text(_LINK_TO_SOURCE.sub(r"\1", page.read_text("utf-8")), "utf-8")
+    done = subprocess.run(
+        [sys.executable, "-m", "zensical", "build", *options],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(PACKAGE.parent)},
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
     if done.returncode:
-        raise HostError(f"MkDocs could not build the manual:\n{done.stderr}")
+        raise HostError(f"Zensical could not build the manual:\n{done.stdout}{done.stderr}")
+    return folder / "site"
 
 
 def manual_folder() -> Path:
@@ -57,8 +74,7 @@ def _built() -> Path:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     if can_build():
         say("building the manual")
-        build_manual(folder)
-    else:
-        say('the site has no manual. `pip install ".[manual]"` in tablm\'s source adds it.')
-        (folder / "index.html").write_text(_ABSENT, "utf-8")
+        return build_manual(folder)
+    say('the site has no manual. `pip install ".[manual]"` in tablm\'s source adds it.')
+    (folder / "index.html").write_text(_ABSENT, "utf-8")
     return folder

@@ -73,7 +73,8 @@ async def load(
                   `cached_models()`. If it holds several models, a `ChoiceError` lists them
     context       the most tokens of a prompt and its reply; by default the model's own limit.
                   The cache starts with room for 4,096, and grows when it must
-    precision     "exact" is f32 throughout; "fast" keeps the KV cache in f16
+    precision     "exact" is f32 throughout; "fast" keeps the KV cache in f16, and may compute
+                  matrix products from f16 operands or 8-bit activations
     cache         whether to read and keep the files in browser storage
     progress      is called with the bytes loaded and the bytes in all
     tokenizer     for an export of TabGPT's, which has none: the URL or File of its tokenizer
@@ -87,7 +88,7 @@ async def load(
     mmproj        the vision tower, downloaded only at the first picture: "auto" for the one
                   in or beside the model's files, None, or a source of an mmproj file
 
-    What went otherwise than asked, such as a full cache, is warned of and kept in `model.notes`.
+    If it succeeds but not as asked, as with a full cache, it warns, and `model.notes` says why.
     """
     options = _Options(context, precision, quantize, kv, low_memory, memory_limit, progress)
     flag("cache", cache)

@@ -25,6 +25,7 @@ class Tokenizer:
     """Made by `tokenizer_from_gguf` or `tokenizer_from_json`.
 
     `adds_bos` says whether the model wants `bos_id` first. `stop_ids` end generation.
+    `bos_id` and `eos_id` are None if the file names none.
     """
 
     def __init__(

@@ -29,7 +29,7 @@ class Accuracy(NamedTuple):
 
     step: int
     loss: float  # for each example
-    accuracy: float  # the share with the right label, or in which the chosen reply gained more
+    accuracy: float  # the fraction with the right label, or in which the chosen reply gained more
 
 
 class Sample(NamedTuple):

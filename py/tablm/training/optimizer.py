@@ -126,6 +126,8 @@ class Optimizer:
 
 
 class SGD(Optimizer):
+    """Stochastic gradient descent, with optional momentum."""
+
     slots = ("velocities",)
 
     def __init__(

@@ -44,7 +44,10 @@ class Data(Protocol):
 
 
 class Run(ABC):
-    """From `pretrain` or `finetune`. `history`, `evaluations` and `samples` are lists by step."""
+    """From `pretrain` or `finetune`. `history`, `evaluations` and `samples` are lists by step.
+
+    It also has its `name`, its `data`, and in `config` the settings in use.
+    """
 
     task: ClassVar[str]
 

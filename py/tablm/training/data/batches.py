@@ -26,7 +26,10 @@ DESCRIPTION_VERSION = 2  # it also stands for the order of batches
 
 
 class Dataset:
-    """Made by `tablm.dataset`. `fingerprint` changes with the corpus and with the tokenizer."""
+    """Made by `tablm.dataset`. `fingerprint` changes with the corpus and with the tokenizer.
+
+    `tokenizer` is its `Tokenizer`, and `tokenizer_json` the text of that as a file.
+    """
 
     def __init__(
         self,

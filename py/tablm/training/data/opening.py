@@ -47,7 +47,8 @@ async def dataset(
     tokenizer   a tokenizer.json to use instead: its URL, File or text. Shards need one
     field       which field of a row holds the document
     encoding    of the files, such as "cp1250"; by default it is detected for each
-    progress    is called with the name of a stage, how much of it is done, and of how much
+    progress    is called with a stage ("reading", "training the tokenizer" or "tokenizing"), the
+                work done, and its total
     """
     if source is not None and text is not None:
         raise UsageError("Give either a source or text=, not both.")

@@ -56,6 +56,8 @@ class Lesson(NamedTuple):
 
 
 class Examples:
+    """From `tablm.examples`: fine-tuning data, tokenized for one model."""
+
     def __init__(
         self, name: str, lessons: list[Lesson], tokenizer: Tokenizer, template: str | None = None
     ) -> None:
