@@ -27,7 +27,7 @@ _ABSENT = """<!doctype html>
 <meta name="color-scheme" content="light dark">
 <link rel="icon" href="../icon.svg">
 <title>tablm's manual</title>
-<body style="font: 1rem/1.5 system-ui, sans-serif; max-width: 40rem; margin: 3rem auto; padding: 1rem">
+<body style="font: 1rem/1.5 system-ui; max-width: 40rem; margin: auto; padding: 1rem">
 <h1>This site has no manual</h1>
 <p>You can read it in the folder <code>docs/</code> of tablm's source. To have it here, run
 <code>pip install ".[manual]"</code> in that source, and then <code>tablm serve</code> or
