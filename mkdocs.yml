@@ -64,9 +64,13 @@ theme:
       toggle: { icon: lucide/sun-moon, name: Switch to light }
     - media: "(prefers-color-scheme: light)"
       scheme: default
+      primary: teal
+      accent: teal
       toggle: { icon: lucide/sun, name: Switch to dark }
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+      primary: teal
+      accent: teal
       toggle: { icon: lucide/moon, name: Follow the system }
 
 markdown_extensions:

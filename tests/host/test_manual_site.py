@@ -37,9 +37,14 @@ def test_it_builds_with_no_broken_link_and_with_every_public_name(get, monkeypat
     monkeypatch.setattr(manual, "build_manual", lambda folder: build(folder, "--strict"))
     assert "Getting started" in get("manual/")
     reference = "".join(get(f"manual/reference/{page.stem}.html") for page in DOCS.glob("ref*/*"))
-    described = set(re.findall(r'<h\d id="tablm\.(?:\w+\.)?(\w+)"', reference))
-    public = {*tablm.__all__, *tablm.lab.__all__, *tablm.nn.__all__, *tablm.ops.__all__}
-    assert public - described == {"gpu", "training"}
+    headings = " ".join(re.findall(r'<h\d id="([\w.]+)"', reference)) + " "
+    missing = [
+        f"{module.__name__}.{name}"
+        for module in (tablm, tablm.lab, tablm.nn, tablm.ops)
+        for name in module.__all__
+        if not re.search(rf"{module.__name__}\.(errors\.|{name}\.)?{name} ", headings)
+    ]
+    assert missing == ["tablm.gpu", "tablm.training"]
     assert "<dt><code>memory_limit</code></dt>" in reference
 
 
