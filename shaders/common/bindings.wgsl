@@ -18,15 +18,15 @@ fn store_{{ b.name }}(row: u32, quad: u32, result: vec4f) {
 }
 {% endmacro %}
 
-{# Where a row keeps its `quad`: see Storage.hands. #}
-{% macro dealt(b, quad) -%}
-{{ "%s %% %du * %du + %s / %du" % (quad, b.hands, b.quads // b.hands, quad, b.hands) if b.hands > 1 else quad }}
+{# Where a row keeps its `quad`: see Storage.interleave. #}
+{% macro interleaved(b, quad) -%}
+{{ "%s %% %du * %du + %s / %du" % (quad, b.interleave, b.quads // b.interleave, quad, b.interleave) if b.interleave > 1 else quad }}
 {%- endmacro %}
 
-{# x_of(row, group, size, i) is x(row, group · size + i), without a division if it has `size` hands. #}
+{# x_of(row, group, size, i) is x(row, group · size + i), without a division if `size` is its interleave. #}
 {% macro grouped(b, start, line) %}
 fn {{ b.name }}_of(row: u32, group: u32, size: u32, i: u32) -> vec4u {
-  if (size == {{ b.hands }}u) { return {{ b.name }}_data[{{ start }} + i * {{ line }}u + group]; }
+  if (size == {{ b.interleave }}u) { return {{ b.name }}_data[{{ start }} + i * {{ line }}u + group]; }
   return {{ b.name }}(row, group * size + i);
 }
 {% endmacro %}
@@ -34,7 +34,7 @@ fn {{ b.name }}_of(row: u32, group: u32, size: u32, i: u32) -> vec4u {
 {% macro dense(b, type) %}
 {% set size = b.layout.block_bytes %}
 {% if b.whole_quads %}
-{% set index = "%du + row * %du + %s" % (b.start // size // 4, b.stride // size // 4, dealt(b, "quad")) %}
+{% set index = "%du + row * %du + %s" % (b.start // size // 4, b.stride // size // 4, interleaved(b, "quad")) %}
 array<{{ type.quad_type }}>;
 fn {{ b.name }}(row: u32, quad: u32) -> vec4f {
   let stored = {{ b.name }}_data[{{ index }}];
@@ -104,10 +104,10 @@ fn {{ b.name }}_at(row: u32, digits: Digits) -> Run {
 {% endmacro %}
 
 {% macro bits(b) %}
-{% set index = "%du + row * %du + %s" % (b.start // 16, b.stride // 16, dealt(b, "word")) %}
+{% set index = "%du + row * %du + %s" % (b.start // 16, b.stride // 16, interleaved(b, "word")) %}
 array<vec4u>;
 fn {{ b.name }}(row: u32, word: u32) -> vec4u { return {{ b.name }}_data[{{ index }}]; }
-{{ grouped(b, "%du + row * %du" % (b.start // 16, b.stride // 16), b.quads // b.hands) }}
+{{ grouped(b, "%du + row * %du" % (b.start // 16, b.stride // 16), b.quads // b.interleave) }}
 {% if b.writable %}
 fn store_{{ b.name }}(row: u32, word: u32, bits: vec4u) { {{ b.name }}_data[{{ index }}] = bits; }
 {% endif %}
@@ -141,12 +141,12 @@ fn write_{{ b.name }}(row: u32, quad: u32, value: vec4f) { {{ b.name }}_data = v
 {{ store(b) }}
 {% endfor %}
 
-{# One row. Each hand is a quad longer than it needs to be, which spreads them over the banks. #}
+{# One row. Each interleaved line is a quad longer than it needs to be, which spreads them over the banks. #}
 {% for b in bindings if b.space == "workgroup" %}
-{% set line = b.quads // b.hands + 1 %}
-{% set index = "quad %% %du * %du + quad / %du" % (b.hands, line, b.hands) %}
+{% set line = b.quads // b.interleave + 1 %}
+{% set index = "quad %% %du * %du + quad / %du" % (b.interleave, line, b.interleave) %}
 {% set type = "vec4u" if b.dtype == "BITS" else "vec4f" %}
-var<workgroup> {{ b.name }}_data: array<{{ type }}, {{ b.hands * line }}>;
+var<workgroup> {{ b.name }}_data: array<{{ type }}, {{ b.interleave * line }}>;
 fn {{ b.name }}(row: u32, quad: u32) -> {{ type }} { return {{ b.name }}_data[{{ index }}]; }
 fn store_{{ b.name }}(row: u32, quad: u32, value: {{ type }}) { {{ b.name }}_data[{{ index }}] = value; }
 {{ grouped(b, "0u", line) if b.dtype == "BITS" }}

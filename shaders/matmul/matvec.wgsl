@@ -4,12 +4,12 @@
 {{ "enable subgroups;" if subgroup }}
 
 const LANES = {{ lanes }}u; // threads that read along one row of w
-const SHARE = {{ share }}u; // of its team's four rows, how many a thread reads
+const W_ROWS = {{ w_rows }}u; // of its team's four rows, how many a thread reads
 const RUNS = {{ runs }}u; // of 16 quantized weights, that it takes from each row in a turn
 const TEAMS = {{ teams }}u; // in a workgroup
 const X_ROWS = {{ x_rows }}u; // that share each reading of w
 const AHEAD = {{ ahead }}u; // 1 if the first turn's loads start before the prologue
-const TEAM = LANES * 4u / SHARE;
+const TEAM = LANES * 4u / W_ROWS;
 const ACROSS = {{ groups_across }}u; // workgroups along grid x
 
 alias Sums = array<vec4f, X_ROWS>;

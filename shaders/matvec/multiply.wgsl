@@ -1,28 +1,28 @@
 // One workgroup's share of the product with the matrix a. If PAIRED, it also takes the same rows
-// of b, as of a gated MLP. A piece is what a thread loads from each of its rows in one turn.
+// of b, as of a gated MLP. A chunk is what a thread loads from each of its rows in one turn.
 const N = {{ part.n }}u;
 const FIRST_QUAD = {{ part.first_quad }}u;
-const PIECES = {{ part.k // 16 // runs if part.w.layout.quantized else ceil_div(part.k, 4) }}u; // in a row
+const CHUNKS = {{ part.k // 16 // runs if part.w.layout.quantized else ceil_div(part.k, 4) }}u; // in a row
 const PAIRED = {{ (a != b) | lower }};
 
-fn take(sums_a: ptr<function, Sums>, sums_b: ptr<function, Sums>, first_x: u32, rows: vec4u, piece: u32) {
-  add_a(sums_a, fetch_a(first_x, rows, piece), first_x, piece);
-  if (PAIRED) { add_b(sums_b, fetch_b(first_x, rows, piece), first_x, piece); }
+fn take(sums_a: ptr<function, Sums>, sums_b: ptr<function, Sums>, first_x: u32, rows: vec4u, chunk: u32) {
+  add_a(sums_a, fetch_a(first_x, rows, chunk), first_x, chunk);
+  if (PAIRED) { add_b(sums_b, fetch_b(first_x, rows, chunk), first_x, chunk); }
 }
 
 fn multiply(index: u32, first_x: u32, is_first: bool, thread: u32) {
   let quad = index * TEAMS + thread / TEAM;
   let lane = thread % LANES;
-  let first_row = thread % TEAM / LANES * SHARE;
+  let first_row = thread % TEAM / LANES * W_ROWS;
   let rows = min(4u * quad + first_row + vec4u(0u, 1u, 2u, 3u), vec4u(N - 1u));
 
   var sums_a: Sums;
   var sums_b: Sums;
   if (AHEAD == 1u) {
-    let early_a = fetch_a(first_x, rows, min(lane, PIECES - 1u));
-    let early_b = fetch_b(first_x, rows, min(lane, PIECES - 1u));
+    let early_a = fetch_a(first_x, rows, min(lane, CHUNKS - 1u));
+    let early_b = fetch_b(first_x, rows, min(lane, CHUNKS - 1u));
     prepare(first_x, 0u, is_first, thread); // while those loads travel
-    if (lane < PIECES) {
+    if (lane < CHUNKS) {
       add_a(&sums_a, early_a, first_x, lane);
       if (PAIRED) { add_b(&sums_b, early_b, first_x, lane); }
     }
@@ -30,11 +30,11 @@ fn multiply(index: u32, first_x: u32, is_first: bool, thread: u32) {
     prepare(first_x, 0u, is_first, thread);
   }
   // A test inside this loop would keep a turn's loads from starting during the one before.
-  for (var turn = AHEAD; turn < PIECES / LANES; turn++) {
+  for (var turn = AHEAD; turn < CHUNKS / LANES; turn++) {
     take(&sums_a, &sums_b, first_x, rows, turn * LANES + lane);
   }
-  if (PIECES / LANES >= AHEAD && lane < PIECES % LANES) {
-    take(&sums_a, &sums_b, first_x, rows, PIECES / LANES * LANES + lane);
+  if (CHUNKS / LANES >= AHEAD && lane < CHUNKS % LANES) {
+    take(&sums_a, &sums_b, first_x, rows, CHUNKS / LANES * LANES + lane);
   }
 
   for (var round = 0u; round < ROUNDS; round++) { // unroll

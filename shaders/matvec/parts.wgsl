@@ -1,7 +1,7 @@
 {# Puts a mat-vec together from what fusion/ joined into it. Several `parts` with one x take turns
    along the grid, but if `chained` the last two are done by the same threads. #}
 {% from "common/team.wgsl" import numbering %}
-{% set threads = lanes * 4 // share * teams %}
+{% set threads = lanes * 4 // w_rows * teams %}
 {% set leaders = parts[:-1] if chained else parts %}
 {{ numbering(subgroup, may_be_wider) }}
 {% include "matvec/totals.wgsl" %}

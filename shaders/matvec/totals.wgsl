@@ -3,8 +3,8 @@
 
 // A thread's sums, moved to the places of its rows among the team's four.
 fn in_place(sums: vec4f, first_row: u32) -> vec4f {
-  let repeated = vec4f(sums[0], sums[1u % SHARE], sums[2u % SHARE], sums[3u % SHARE]);
-  return select(vec4f(), repeated, vec4u(0u, 1u, 2u, 3u) / SHARE == vec4u(first_row / SHARE));
+  let repeated = vec4f(sums[0], sums[1u % W_ROWS], sums[2u % W_ROWS], sums[3u % W_ROWS]);
+  return select(vec4f(), repeated, vec4u(0u, 1u, 2u, 3u) / W_ROWS == vec4u(first_row / W_ROWS));
 }
 
 {# Shuffles need a lane for each of up to eight rows of x. #}
@@ -13,7 +13,7 @@ const ROUNDS = 1u;
 const SUBGROUP = {{ subgroup }}u;
 const HALVINGS = {{ (x_rows - 1).bit_length() }}u;
 const PADDED = 1u << HALVINGS; // X_ROWS, up to a power of two
-{% if lanes * 4 // share > subgroup %}
+{% if lanes * 4 // w_rows > subgroup %}
 var<workgroup> subtotals: array<array<vec4f, TEAM * TEAMS / SUBGROUP * PADDED>, {{ 2 if chained else 1 }}>;
 
 fn across_subgroups(own: vec4f, matrix: u32, thread: u32) -> vec4f {
@@ -55,7 +55,7 @@ fn team_total(sums: Sums, round: u32, matrix: u32, first_row: u32, thread: u32) 
 }
 {% else %}
 const ROUNDS = X_ROWS;
-{{ reduction("team_sum", "sum", threads, lanes * 4 // share, as_for=lanes) }}
+{{ reduction("team_sum", "sum", threads, lanes * 4 // w_rows, as_for=lanes) }}
 
 fn row_to_store(round: u32, thread: u32) -> u32 { return select(X_ROWS, round, thread % TEAM == round % TEAM); }
 

@@ -54,7 +54,7 @@ def rounded(x):
 @every_type(rows=37, quantized=True)
 async def test_matvec_of_bytes(matrix, monkeypatch):
     await pretend(monkeypatch, is_software=False)
-    monkeypatch.setattr(plans, "choose_matvec", lambda *_: MatVec(4, 2, 2, True, share=2, ahead=0))
+    monkeypatch.setattr(plans, "choose_matvec", lambda *_: MatVec(4, 2, 2, True, w_rows=2, ahead=0))
     x = normal(2, matrix.values.shape[1])
     assert error(await run(ops.matmul, x, matrix), rounded(x) @ matrix.values.T) < 5e-6
 
@@ -71,7 +71,7 @@ async def test_tiny_scales_are_right_whatever_the_probe_finds(matrix, monkeypatc
 
 @some_types(("Q4_K", 37, 768), ("F32", 37, 91))
 @pytest.mark.parametrize(
-    "plan", [MatVec(1, 16), MatVec(7, 3, 2, share=2, ahead=1), MatVec(101, 2, ahead=0)], ids=str
+    "plan", [MatVec(1, 16), MatVec(7, 3, 2, w_rows=2, ahead=1), MatVec(101, 2, ahead=0)], ids=str
 )
 async def test_matvec_with_any_team(matrix, plan, monkeypatch):
     monkeypatch.setattr(plans, "choose_matvec", lambda *_: plan)
@@ -82,7 +82,7 @@ async def test_matvec_with_any_team(matrix, plan, monkeypatch):
 @pytest.mark.targets("dawn")
 @some_types(("Q6_K", 37, 768), ("Q5_K", 37, 768), ("Q4_0", 37, 320))
 @pytest.mark.parametrize(
-    ("plan", "rows"), [(MatVec(8, 4, 2), 3), (MatVec(16, 2, 4, rounds=True, share=1), 2)], ids=str
+    ("plan", "rows"), [(MatVec(8, 4, 2), 3), (MatVec(16, 2, 4, rounds=True, w_rows=1), 2)], ids=str
 )
 async def test_matvec_with_subgroup_sums(matrix, plan, rows, monkeypatch):
     monkeypatch.setattr(plans, "choose_matvec", lambda *_: plan)

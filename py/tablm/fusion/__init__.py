@@ -10,7 +10,7 @@ from tablm import gpu
 from tablm.fusion.delta_net import join_convolution
 from tablm.fusion.graph import Graph
 from tablm.fusion.heads import heads_into_attention, join_heads
-from tablm.fusion.matvecs import deal_activations, join_siblings
+from tablm.fusion.matvecs import interleave_activations, join_siblings
 from tablm.fusion.prologues import chain_prologues, fold_prologues
 from tablm.fusion.routing import route_meanwhile
 from tablm.gpu import passes
@@ -24,7 +24,7 @@ RULES = (
     join_convolution,
     fold_prologues,
     chain_prologues,
-    deal_activations,
+    interleave_activations,
     route_meanwhile,
 )
 

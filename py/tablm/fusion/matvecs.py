@@ -66,8 +66,8 @@ def _matvec_of(parts: Sequence[Dispatch], plan: MatVec, chained: bool) -> Dispat
     return Dispatch(plan.path, grid, {}, {}, constants, parts=members, shader=plan)
 
 
-def deal_activations(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
-    """A mat-vec's thread reads many quads of x in a row. Dealt out, x gives neighbouring threads
+def interleave_activations(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
+    """A mat-vec's thread reads many quads of x in a row. Interleaved, x gives neighbouring threads
     neighbouring addresses, which a GPU serves together. The same goes for rounding.
     """
     shapes: dict[Storage, set[tuple[object, ...]]] = {}
@@ -75,17 +75,17 @@ def deal_activations(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
         for view in (*step.inputs(), *step.outputs()):
             shapes.setdefault(view.storage, set()).add((view.dtype, view.offset, view.width))
 
-    def deal(x: View, hands: int) -> None:
+    def interleave(x: View, ways: int) -> None:
         temporary = not x.storage.lasting and x.storage not in graph.outputs
-        if temporary and shapes[x.storage] == {(x.dtype, 0, x.width)} and not x.width % (4 * hands):
-            x.storage.hands = hands
+        if temporary and shapes[x.storage] == {(x.dtype, 0, x.width)} and not x.width % (4 * ways):
+            x.storage.interleave = ways
 
     for step in steps:
         for member in (step, *step.prologue):
             if isinstance(member.shader, Rounding):
-                deal(member.reads["x"], 8)
+                interleave(member.reads["x"], 8)
         first = step.parts[0] if step.parts else step
         if isinstance(step.shader, MatVec) and layout(first.reads["w"].dtype).quantized:
             x, runs = first.reads["x"], step.shader.runs
-            deal(x, 3 * ceil_div(runs, 2) if x.dtype == "BITS" else 4 * runs)
+            interleave(x, 3 * ceil_div(runs, 2) if x.dtype == "BITS" else 4 * runs)
     return steps

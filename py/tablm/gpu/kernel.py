@@ -23,7 +23,7 @@ class Binding(NamedTuple):
     stride: int
     writable: bool
     space: str
-    hands: int
+    interleave: int
 
     @property
     def layout(self) -> Layout:
@@ -84,7 +84,7 @@ class _Binder:
             view.stride,
             view.place in self._written or view.storage.space != "storage",
             view.storage.space,
-            view.storage.hands,
+            view.storage.interleave,
         )
         self.views[binding] = view
         self._by_place[view.place, view.dtype] = binding

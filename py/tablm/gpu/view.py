@@ -25,7 +25,7 @@ class Storage:
     lasting: bool = False
     content: bytes | None = None  # of a constant, which gets a buffer in each arena that uses it
     space: str = "storage"  # or "workgroup" or "private", for a value that stays in one dispatch
-    hands: int = 1  # each row's quads are dealt out like cards, and stored one hand after another
+    interleave: int = 1  # with n, a row stores its quads 0, n, 2n, …, then 1, n + 1, …
     grows: bool = False  # it is bound whole, so kernels know nothing of its size: see `Arena.grow`
     arena: Any = None  # that allocated it
 

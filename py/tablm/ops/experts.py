@@ -188,7 +188,7 @@ def _by_expert(
 
 def _seen(name: str, dtype: str, rows: int, width: int) -> Binding:
     """An operand as the kernel sees it. grouped.wgsl has its accessor."""
-    return Binding(name, dtype, rows, width, 0, 0, writable=False, space="storage", hands=1)
+    return Binding(name, dtype, rows, width, 0, 0, writable=False, space="storage", interleave=1)
 
 
 def _groups(routes: Routes, tiling: Tiling) -> tuple[Tensor, int]:

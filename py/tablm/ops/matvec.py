@@ -53,19 +53,19 @@ class MatVec(gpu.Shader):
     runs: int = 1  # of quantized weights, that a thread takes from each row in a turn: 1, 2 or 4
     rounds: bool = False
     folds: bool = True  # whether each workgroup may repeat the norms before it, to save a dispatch
-    share: int = 4  # of a team's rows, that one thread takes
+    w_rows: int = 4  # of a team's rows, that one thread takes
     ahead: int = 1  # 1 if the first turn's loads start before the prologue
     together: int = MATVEC_ROWS  # rows of x that share each reading of w
 
     @property
     def threads(self) -> int:
-        return self.lanes * 4 // self.share * self.teams
+        return self.lanes * 4 // self.w_rows * self.teams
 
     def for_two(self) -> "MatVec":
         """For two matrices in the same threads, whose sums would take too many registers."""
-        if not self.rounds or self.share * self.runs < 8:
+        if not self.rounds or self.w_rows * self.runs < 8:
             return self
-        return replace(self, share=self.share // 2, teams=ceil_div(self.teams, 2))
+        return replace(self, w_rows=self.w_rows // 2, teams=ceil_div(self.teams, 2))
 
 
 def suits_matvec(x: Tensor, w: Tensor) -> bool:
@@ -113,28 +113,28 @@ def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
     lanes = choose_lanes(w, runs, rounds=rounds, wide=chosen.wide)
     folds = weights < LARGE
 
-    def plan(threads: int, share: int, ahead: int, together: int = MATVEC_ROWS) -> MatVec:
+    def plan(threads: int, w_rows: int, ahead: int, together: int = MATVEC_ROWS) -> MatVec:
         # Floats of x are many loads, which all four rows had better share.
-        share = share if rounds or (weights < TINY and not layout.quantized) else 4
+        w_rows = w_rows if rounds or (weights < TINY and not layout.quantized) else 4
         threads = min(threads, device.most_threads if subgroup_for(threads) else 256)
-        teams = max(1, threads * share // 4 // lanes)
-        return MatVec(lanes, teams, runs, rounds, folds, share, ahead, together)
+        teams = max(1, threads * w_rows // 4 // lanes)
+        return MatVec(lanes, teams, runs, rounds, folds, w_rows, ahead, together)
 
     most = min(4, 8 // runs)  # rows of w whose pieces fit in a thread's registers
     if not chosen.wide:
-        return plan(128, most, ahead=1) if x.rows == 1 else plan(128, share=2, ahead=0)
+        return plan(128, most, ahead=1) if x.rows == 1 else plan(128, w_rows=2, ahead=0)
     if weights < TINY and x.rows <= MATVEC_ROWS:
         # It leaves a large GPU idle, so each row or two of x reads it again.
         if x.rows == 1 or (x.rows * w.rows < FEW_OUTPUTS and x.rows * weights < 4 * TINY):
-            return plan(256, share=2, ahead=1, together=1)
+            return plan(256, w_rows=2, ahead=1, together=1)
         if x.rows % 2 == 0:
-            return plan(128, share=2, ahead=0, together=2)
+            return plan(128, w_rows=2, ahead=0, together=2)
     if x.rows > 1:  # with many rows, loading x costs more than registers do
-        return plan(128, share=2 if x.rows <= 4 and folds else 4, ahead=0)
+        return plan(128, w_rows=2 if x.rows <= 4 and folds else 4, ahead=0)
     if not rounds:
-        return plan(256 if layout.quantized and folds else 128, share=4, ahead=1)
+        return plan(256 if layout.quantized and folds else 128, w_rows=4, ahead=1)
     # Fewer and larger workgroups repeat the prologue less often.
-    return plan(128 if not folds else 256 if w.width <= 8192 else 512, share=2, ahead=0)
+    return plan(128 if not folds else 256 if w.width <= 8192 else 512, w_rows=2, ahead=0)
 
 
 def matvec(x: Tensor, w: Tensor, y: Tensor, first_quad: int) -> None:
