@@ -5,11 +5,6 @@ const FIRST_QUAD = {{ part.first_quad }}u;
 const CHUNKS = {{ part.k // 16 // runs if part.w.layout.quantized else ceil_div(part.k, 4) }}u; // in a row
 const PAIRED = {{ (a != b) | lower }};
 
-fn take(sums_a: ptr<function, Sums>, sums_b: ptr<function, Sums>, first_x: u32, rows: vec4u, chunk: u32) {
-  add_a(sums_a, fetch_a(first_x, rows, chunk), first_x, chunk);
-  if (PAIRED) { add_b(sums_b, fetch_b(first_x, rows, chunk), first_x, chunk); }
-}
-
 fn multiply(index: u32, first_x: u32, is_first: bool, thread: u32) {
   let quad = index * TEAMS + thread / TEAM;
   let lane = thread % LANES;
@@ -29,12 +24,11 @@ fn multiply(index: u32, first_x: u32, is_first: bool, thread: u32) {
   } else {
     prepare(first_x, 0u, is_first, thread);
   }
-  // A test inside this loop would keep a turn's loads from starting during the one before.
-  for (var turn = AHEAD; turn < CHUNKS / LANES; turn++) {
-    take(&sums_a, &sums_b, first_x, rows, turn * LANES + lane);
-  }
-  if (CHUNKS / LANES >= AHEAD && lane < CHUNKS % LANES) {
-    take(&sums_a, &sums_b, first_x, rows, CHUNKS / LANES * LANES + lane);
+  for (var turn = AHEAD; turn < (CHUNKS + LANES - 1u) / LANES; turn++) {
+    let chunk = turn * LANES + lane;
+    if (CHUNKS % LANES != 0u && chunk >= CHUNKS) { break; }
+    add_a(&sums_a, fetch_a(first_x, rows, chunk), first_x, chunk);
+    if (PAIRED) { add_b(&sums_b, fetch_b(first_x, rows, chunk), first_x, chunk); }
   }
 
   for (var round = 0u; round < ROUNDS; round++) { // unroll

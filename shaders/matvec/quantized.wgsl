@@ -6,8 +6,7 @@ fn load(rows: vec4u, chunk: u32) -> Chunk {
   for (var i = 0u; i < RUNS; i++) { // unroll
     var digits = digits_of(RUNS * chunk);
     digits.eights = chunk / (8u / RUNS);
-    if (RUNS > 4u) { digits.fours = i / 4u; }
-    if (RUNS > 2u) { digits.twos = i / 2u % 2u; }
+    if (RUNS > 2u) { digits.twos = i / 2u; }
     if (RUNS > 1u) { digits.ones = i % 2u; }
     for (var r = 0u; r < W_ROWS; r++) { loaded[i][r] = w_at(rows[r], digits); } // unroll
   }
