@@ -4,14 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tablm.fusion.graph import Graph, join_neighbours
-from tablm.fusion.prologues import in_workgroup
+from tablm.fusion.graph import Graph
 from tablm.gpu import Dispatch, Storage, View, layout
 from tablm.gpu.view import ceil_div
 from tablm.ops.matvec import MatVec, matvec_grid
 from tablm.ops.tilings import Rounding
-
-MOST_THREADS = 512  # in a workgroup that rounds its results
 
 
 def join_siblings(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
@@ -69,33 +66,8 @@ def _matvec_of(parts: Sequence[Dispatch], plan: MatVec, chained: bool) -> Dispat
     return Dispatch(plan.path, grid, {}, {}, constants, parts=members, shader=plan)
 
 
-def round_results(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
-    """A workgroup that makes a whole block of 32 numbers also rounds it for the next mat-vec."""
-    return join_neighbours(steps, graph, _rounding)
-
-
-def _rounding(host: Dispatch, rounding: Dispatch, graph: Graph) -> Dispatch | None:
-    if not (isinstance(plan := host.shader, MatVec) and isinstance(rounding.shader, Rounding)):
-        return None
-    *gate, last = host.parts or (host,)
-    y, chained = last.writes["y"], host.constants["chained"]
-    is_all = len(gate) == chained and y.rows == 1 and y.width == last.constants["n"]
-    if not (is_all and y.place == rounding.reads["x"].place and graph.is_private(y)):
-        return None
-    plan = replace(plan, teams=8)
-    most = MOST_THREADS if graph.device.subgroup_for(plan.threads) else 256
-    if y.width % 32 or y.dtype != "F32" or plan.threads > min(most, graph.device.most_threads):
-        return None
-    quad = View.empty(y.shape)
-    quad.storage.space = "private"
-    last = replace(last, writes={"y": quad, "held": in_workgroup(32), **rounding.writes})
-    both = _matvec_of([*gate, last], plan, chained)
-    subgroup = graph.device.subgroup_for(plan.threads)
-    return both if subgroup == both.constants["subgroup"] else None  # which orders the sums
-
-
-def deal_activations(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
-    """A mat-vec's thread reads many quads of x in a row. Dealt out, x gives neighbouring threads
+def interleave_activations(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
+    """A mat-vec's thread reads many quads of x in a row. Interleaved, x gives neighbouring threads
     neighbouring addresses, which a GPU serves together. The same goes for rounding.
     """
     shapes: dict[Storage, set[tuple[object, ...]]] = {}
@@ -103,17 +75,17 @@ def deal_activations(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
         for view in (*step.inputs(), *step.outputs()):
             shapes.setdefault(view.storage, set()).add((view.dtype, view.offset, view.width))
 
-    def deal(x: View, hands: int) -> None:
+    def interleave(x: View, ways: int) -> None:
         temporary = not x.storage.lasting and x.storage not in graph.outputs
-        if temporary and shapes[x.storage] == {(x.dtype, 0, x.width)} and not x.width % (4 * hands):
-            x.storage.hands = hands
+        if temporary and shapes[x.storage] == {(x.dtype, 0, x.width)} and not x.width % (4 * ways):
+            x.storage.interleave = ways
 
     for step in steps:
         for member in (step, *step.prologue):
             if isinstance(member.shader, Rounding):
-                deal(member.reads["x"], 8)
+                interleave(member.reads["x"], 8)
         first = step.parts[0] if step.parts else step
         if isinstance(step.shader, MatVec) and layout(first.reads["w"].dtype).quantized:
             x, runs = first.reads["x"], step.shader.runs
-            deal(x, 3 * ceil_div(runs, 2) if x.dtype == "BITS" else 4 * runs)
+            interleave(x, 3 * ceil_div(runs, 2) if x.dtype == "BITS" else 4 * runs)
     return steps

@@ -23,7 +23,7 @@ class Binding(NamedTuple):
     stride: int
     writable: bool
     space: str
-    hands: int
+    interleave: int
 
     @property
     def layout(self) -> Layout:
@@ -84,7 +84,7 @@ class _Binder:
             view.stride,
             view.place in self._written or view.storage.space != "storage",
             view.storage.space,
-            view.storage.hands,
+            view.storage.interleave,
         )
         self.views[binding] = view
         self._by_place[view.place, view.dtype] = binding
@@ -151,7 +151,7 @@ def source(kernel: Kernel, may_be_wider: bool = False, keeps_subnormals: bool = 
     """`may_be_wider` says that subgroups can have more threads than the kernel plans with."""
     parts, prologue = ([dict(each) for each in group] for group in (kernel.parts, kernel.prologue))
     variables = dict(kernel.constants, parts=parts, prologue=prologue, may_be_wider=may_be_wider)
-    body = templates.render(kernel.name, variables)
+    body = templates.render(str(variables.get("frame", kernel.name)), variables)
     accessors = {
         "bindings": kernel.bindings,
         "epilogues": dict(kernel.epilogues),

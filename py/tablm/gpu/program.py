@@ -8,7 +8,7 @@ from tablm import browser
 from tablm.browser import JsValue
 from tablm.errors import UsageError
 from tablm.gpu import kernel, passes
-from tablm.gpu.adapter import Pipeline
+from tablm.gpu.adapter import Device, Pipeline
 from tablm.gpu.arena import Arena, Readings
 from tablm.gpu.trace import Dispatch, Trace
 from tablm.gpu.view import Storage, View
@@ -64,10 +64,10 @@ class Program:
         async def compile_one(each: kernel.Kernel) -> Pipeline:
             writable = tuple(binding.writable for binding in each.buffers)
             async with rendering:
-                source = kernel.source(each, not device.subgroup_size, bool(device.keeps_subnormals))
+                source = source_on(device, each)
                 if len(kernels) > 1:  # or a download beside this would wait for them all
                     await browser.next_turn()
-            return await arena.device.compile(each.name, source, writable)
+            return await device.compile(each.name, source, writable)
 
         rendering = asyncio.Lock()
         specialized = [kernel.specialize(step) for step in dispatches]
@@ -126,6 +126,10 @@ class Program:
         stamps = data.to_memoryview().cast("Q")
         # The GPU's counter may be reset between the two.
         return [max(0, stamps[n + 1] - stamps[n]) / 1e9 for n in range(0, len(stamps), 2)]
+
+
+def source_on(device: Device, each: kernel.Kernel) -> str:
+    return kernel.source(each, not device.subgroup_size, bool(device.keeps_subnormals))
 
 
 def lend_buffers(dispatches: Sequence[Dispatch], kept: Collection[Storage], arena: Arena) -> None:

@@ -7,7 +7,7 @@
     const file = await folder.getFileHandle(path.at(-1), { create: true });
     const access = await file.createSyncAccessHandle();
     try {
-      access.truncate(0);
+      if (access.getSize()) access.truncate(0); // after which ext4 makes `close` wait for the disk
       if ([bytes, tail].some((part) => access.write(part) !== part.byteLength)) {
         // Firefox throws nothing when the disk is full.
         throw Object.assign(new Error("The write fell short."), { name: "QuotaExceededError" });

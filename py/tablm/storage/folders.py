@@ -120,7 +120,8 @@ class Folder:
                 draft = await self._handle.getFileHandle(name + DRAFT_SUFFIX, options)
                 access = await seen_through(draft.createSyncAccessHandle(), _close)
                 try:
-                    access.truncate(0)
+                    if access.getSize():  # after a truncation, ext4 makes `close` wait for the disk
+                        access.truncate(0)
                     yield send
                 finally:
                     access.close()

@@ -72,6 +72,7 @@ class Delivery:
     failure: JsValue = None
 
     async def start(self, url: str, options: JsValue, patience_ms: float) -> JsValue:
+        url = browser.scope().Request.new(url).url  # a thread has no address to start from
         got = await _TRANSFER.call("deliver", self.scratch, self.filled, url, options, patience_ms)
         self.count, self.has_more, self.failure = got.count, got.hasMore, got.failure
         return got.response

@@ -27,7 +27,6 @@ from tablm.training.settings import Settings
 
 PIECE_BYTES = 16 << 20
 _HASHERS = [Script("digests.js", slowness=4) for _ in range(4)]
-_PIECES_A_HASHER = 2  # one is read while the other is hashed
 
 S = TypeVar("S", bound=Settings)
 
@@ -145,7 +144,7 @@ async def _send_tensors(
             await send(scratch.bytes)
             sent.set()
 
-    await together(*map(work, _PIECES_A_HASHER * _HASHERS))
+    await together(*map(work, 2 * _HASHERS))  # one piece is read while another is hashed
 
 
 @dataclass
