@@ -1,6 +1,9 @@
 // scores = logits, made smaller for the tokens whose bit is set in `seen`, plus `shifts`; and the
 // lowest for those whose bit is set in `barred`. One thread a group.
 {% include "sample/common.wgsl" %}
+const VOCABULARY = {{ logits.width }}u;
+const SEEN_WORDS = {{ seen.width }}u; // of a seat
+const BARRED_WORDS = {{ barred.width }}u; // of a row
 
 fn are_set(word: u32, tokens: vec4u) -> vec4<bool> {
   return ((vec4u(word) >> (tokens % 32u)) & vec4u(1u)) == vec4u(1u);
@@ -8,7 +11,7 @@ fn are_set(word: u32, tokens: vec4u) -> vec4<bool> {
 
 // Which of the four tokens `seen` has, in the prompt or the reply, or with `half` 1 in the reply.
 fn were_seen(half: u32, tokens: vec4u) -> vec4<bool> {
-  return are_set(seen[seat_of(row) * {{ seen.width }}u + half * {{ seen.width // 2 }}u + tokens.x / 32u], tokens);
+  return are_set(seen[seat_of(row) * SEEN_WORDS + half * SEEN_WORDS / 2u + tokens.x / 32u], tokens);
 }
 
 // The drafted tokens before this row count as if accept.wgsl had taken them, and in the same order.
@@ -39,12 +42,12 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     let tokens = 4u * quad + vec4u(0u, 1u, 2u, 3u);
     let logit = logits(row, quad);
     var score = logit;
-    var is_barred = tokens >= vec4u({{ logits.width }}u);
+    var is_barred = tokens >= vec4u(VOCABULARY);
     if (own.penalty != 1.0) {
       score = select(logit, select(logit * own.penalty, logit / own.penalty, logit > vec4f()), are_repeated(tokens));
     }
     if (own.is_shifted) { score += shifts_of(tokens, own); }
-    if (own.is_guided) { is_barred |= are_set(barred[row * {{ barred.width }}u + quad / 8u], tokens); }
+    if (own.is_guided) { is_barred |= are_set(barred[row * BARRED_WORDS + quad / 8u], tokens); }
     score = select(score, logit, logit <= vec4f(LOWEST)); // one that is ruled out must not overflow
     // Comparing with NaN is unspecified, so look at the exponent's bits.
     let exponent = bitcast<vec4u>(logit) & vec4u(0x7f800000u);

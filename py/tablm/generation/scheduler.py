@@ -25,8 +25,8 @@ from tablm.ops.sample import CORRECTED, LOOKED_UP, NO_TOKEN, RANKED, UNDECIDED
 
 # A token takes about 4 ms to come back, which on a fast GPU is two steps. Any may be taken back.
 STEPS_IN_FLIGHT = STEPS_BACK
-BURST_SECONDS = 9e-3  # shorter steps go several at once, or the GPU would wait for Python
-FIRST = 1
+BURST_SECONDS = 8e-3  # shorter steps go several at once, or the GPU would wait for Python
+FIRST = 2
 NOT_FINITE = (
     "The model's logits are NaN or infinite. The file may be damaged, or its values too large for "
     'f16: try precision="exact".'
