@@ -31,10 +31,26 @@ fn quads_reaching(floor: f32, group: u32) -> u32 {
   return bits;
 }
 
-// And for the four scores of one quad.
-fn lanes_reaching(floor: f32, four: vec4f) -> u32 {
-  return dot(vec4u((four >= vec4f(floor)) & (four > vec4f(LOWEST))), vec4u(1u, 2u, 4u, 8u));
-}
+{# Runs the caller for each `token` of this thread whose `score` is `floor` or more.
+   As an iterator in WGSL, this takes half as long again. #}
+{% macro scan(floor) %}
+  for (var first = thread; first < GROUPS; first += STRIDE) {
+    for (var groups = groups_reaching({{ floor }}, first); groups != 0u; groups &= groups - 1u) {
+      let group = first + 256u * firstTrailingBit(groups);
+      for (var quads = quads_reaching({{ floor }}, group); quads != 0u; quads &= quads - 1u) {
+        let quad = group + GROUPS * firstTrailingBit(quads);
+        let four = scores(row, quad);
+        for (var i = 0u; i < 4u; i++) {
+          let token = 4u * quad + i;
+          let score = four[i];
+          if (score >= {{ floor }} && score > LOWEST) {
+{{ caller() }}
+          }
+        }
+      }
+    }
+  }
+{% endmacro %}
 
 // A thread seldom has more than a few tokens above the first floor, and then notes them down.
 const MOST_NOTED = 4u;
@@ -42,53 +58,20 @@ var<private> noted = MOST_NOTED + 1u;
 var<private> noted_tokens: vec4u;
 var<private> noted_scores: vec4f;
 
-// A walk through a thread's tokens whose scores are `floor` or more. The masks hold what is left.
-struct Scan {
-  floor: f32,
-  first: u32, groups: u32,
-  group: u32, quads: u32,
-  tokens: vec4u, scores: vec4f, lanes: u32,
-  token: u32, score: f32, // where it stands
-}
-
-var<private> scan: Scan;
-
-fn start_scan(floor: f32, thread: u32) {
-  scan = Scan();
-  scan.floor = floor;
-  scan.first = thread - STRIDE; // it wraps around
-  if (noted <= MOST_NOTED) {
-    scan.first = GROUPS;
-    scan.tokens = noted_tokens;
-    scan.scores = noted_scores;
-    scan.lanes = lanes_reaching(floor, noted_scores) & ((1u << noted) - 1u);
-  }
-}
-
-fn next_token() -> bool {
-  while (scan.lanes == 0u) {
-    while (scan.quads == 0u) {
-      while (scan.groups == 0u) {
-        scan.first += STRIDE;
-        if (scan.first >= GROUPS) { return false; }
-        scan.groups = groups_reaching(scan.floor, scan.first);
+{% macro candidates(floor) %}
+{% set body = caller() %}
+  if (noted > MOST_NOTED) {
+{% call scan(floor) %}{{ body }}{% endcall %}
+  } else {
+    for (var i = 0u; i < noted; i++) {
+      let token = noted_tokens[i];
+      let score = noted_scores[i];
+      if (score >= {{ floor }}) {
+{{ body }}
       }
-      scan.group = scan.first + 256u * firstTrailingBit(scan.groups);
-      scan.groups &= scan.groups - 1u;
-      scan.quads = quads_reaching(scan.floor, scan.group);
     }
-    let quad = scan.group + GROUPS * firstTrailingBit(scan.quads);
-    scan.quads &= scan.quads - 1u;
-    scan.tokens = 4u * quad + vec4u(0u, 1u, 2u, 3u);
-    scan.scores = scores(row, quad);
-    scan.lanes = lanes_reaching(scan.floor, scan.scores);
   }
-  let lane = firstTrailingBit(scan.lanes);
-  scan.lanes &= scan.lanes - 1u;
-  scan.token = scan.tokens[lane];
-  scan.score = scan.scores[lane];
-  return true;
-}
+{% endmacro %}
 
 var<workgroup> bests: array<f32, 256>;
 var<workgroup> bins: array<atomic<u32>, 256>;
@@ -107,14 +90,14 @@ fn raise_floor(old_floor: f32, wanted: u32, top: f32, unit: f32, thread: u32) ->
     workgroupBarrier();
     if (thread == 0u) { found = vec2u(0u, missing); }
     let lowest = from_key(max(prefix, to_key(old_floor)));
-    for (start_scan(lowest, thread); next_token();) {
-      let key = to_key(scan.score) >> shift;
-      if ((key >> 8u) == ((prefix >> shift) >> 8u)) {
-        let weight = select(u32(odds(scan.score, top) * unit + 0.5), 1u, unit == 0.0);
-        atomicAdd(&bins[key & 255u], weight);
-        atomicAdd(&sixteen_bins[(key >> 4u) & 15u], weight);
-      }
-    }
+    {% call candidates("lowest") %}
+          let key = to_key(score) >> shift;
+          if ((key >> 8u) == ((prefix >> shift) >> 8u)) {
+            let weight = select(u32(odds(score, top) * unit + 0.5), 1u, unit == 0.0);
+            atomicAdd(&bins[key & 255u], weight);
+            atomicAdd(&sixteen_bins[(key >> 4u) & 15u], weight);
+          }
+    {% endcall %}
     workgroupBarrier();
     var above = 0u;
     for (var i = 1u; i < 16u; i++) {
@@ -155,18 +138,19 @@ fn main(
     var rank = 0u;
     for (var other = 0u; other < 256u; other++) { rank += u32(bests[other] >= best); }
     cut = all_max(vec4f(select(LOWEST, best, rank >= own.top_k)), thread).x;
-    var count = 0u;
-    for (start_scan(cut, thread); next_token();) {
-      noted_tokens[count % MOST_NOTED] = scan.token;
-      noted_scores[count % MOST_NOTED] = scan.score;
-      count++;
-    }
-    noted = count;
+    noted = 0u;
+    {% call scan("cut") %}
+          noted_tokens[noted % MOST_NOTED] = token;
+          noted_scores[noted % MOST_NOTED] = score;
+          noted++;
+    {% endcall %}
     cut = raise_floor(cut, own.top_k, top, 0.0, thread);
   }
   if (!greedy && own.top_p < 1.0) {
     var mass = 0.0;
-    for (start_scan(cut, thread); next_token();) { mass += odds(scan.score, top); }
+    {% call candidates("cut") %}
+          mass += odds(score, top);
+    {% endcall %}
     let unit = ALL_MASS / all_sum(vec4f(mass), thread).x;
     cut = raise_floor(cut, max(1u, u32(own.top_p * ALL_MASS)), top, unit, thread);
   }
@@ -176,14 +160,14 @@ fn main(
 
   var luck = LOWEST;
   var choice = 0u;
-  for (start_scan(cut, thread); next_token();) {
-    var draw = -f32(scan.token); // the first of equals
-    if (!greedy) { draw = (scan.score - top) / own.temperature + gumbel(scan.token); }
-    if (draw > luck) {
-      luck = draw;
-      choice = scan.token;
-    }
-  }
+  {% call candidates("cut") %}
+          var draw = -f32(token); // the first of equals
+          if (!greedy) { draw = (score - top) / own.temperature + gumbel(token); }
+          if (draw > luck) {
+            luck = draw;
+            choice = token;
+          }
+  {% endcall %}
   let won = luck == all_max(vec4f(luck), thread).x;
   let winner = u32(all_max(vec4f(select(0.0, f32(choice), won)), thread).x);
   if (thread == 0u) { announce(winner, top); }

@@ -26,7 +26,7 @@ Processor = Callable[[list[int], Logits], Any]
 RULED_OUT = -3e38  # as LOWEST in shaders/sample/common.wgsl, where infinity means a fault
 # A pass over forced tokens drops the steps in flight, and costs about as much as this many.
 WORTH_FORCING = 6
-BURST_GROWTH = 0.5  # the steps of a burst, for each that came before it
+BURST_GROWTH = 0.25  # the steps of a burst, for each that came before it
 
 
 @dataclass(eq=False)

@@ -24,9 +24,8 @@ from tablm.ops.matvec import MATVEC_ROWS
 from tablm.ops.sample import CORRECTED, LOOKED_UP, NO_TOKEN, RANKED, UNDECIDED
 
 # A token takes about 4 ms to come back, which on a fast GPU is two steps. Any may be taken back.
-STEPS_IN_FLIGHT = STEPS_BACK
+STEPS_IN_FLIGHT = STEPS_BACK  # or as many bursts
 BURST_SECONDS = 8e-3  # shorter steps go several at once, or the GPU would wait for Python
-FIRST = 2
 NOT_FINITE = (
     "The model's logits are NaN or infinite. The file may be damaged, or its values too large for "
     'f16: try precision="exact".'
@@ -147,8 +146,8 @@ class Scheduler:
         if not all(each.run and each.seat and each.seat.owner is each for each in self._active):
             await self._seat()
             if await self._catch_up() or not steps:
-                # A first token should not wait for later steps to be encoded.
-                depth = min(depth, len(steps) + FIRST)
+                # A first token should not wait for many later steps to be encoded.
+                depth = min(depth, len(steps) + 2)
         while len(steps) < depth and await self._step():
             pass
         if steps:
