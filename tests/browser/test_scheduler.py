@@ -31,12 +31,12 @@ async def known(models, name, **options):
 async def test_prompts_share_steps_and_equal_one_at_a_time(models, name, monkeypatch):
     model, prompt, greedy = await known(models, name)
     monkeypatch.setattr(stepping, "most_sequences", lambda _: 4)
-    bursts, starts = in_bursts(monkeypatch, 3), [0, 9, 3, 14, 1, 6]
+    bursts, starts = in_bursts(monkeypatch, 2), [0, 9, 3, 14, 1, 6]
     outs = await model.generate([prompt + greedy[:n] for n in starts], max_tokens=8, **GREEDY)
     assert [out.tokens for out in outs] == [greedy[n : n + 8] for n in starts]
     widths = [len(spans) for spans, count in bursts for _ in range(count)]
     assert (max(widths), sum(widths)) == (4, 48)
-    assert max(count for _, count in bursts) == {"gemma4": 3, "qwen35": 1}[name]
+    assert max(count for _, count in bursts) == {"gemma4": 2, "qwen35": 1}[name]
 
 
 @pytest.mark.parametrize("how", ["end token", "stop string", "cancel"])
