@@ -103,6 +103,18 @@ async def test_a_folders_matrices_are_turned_before_they_are_quantized(tiny):
     assert 1e-4 < error(*found) < 1e-2
 
 
+async def test_the_heads_outliers_are_not_rounded_to_bytes(tiny):
+    model = await tablm.load(tiny, quantize="Q8_0", cache=False)
+    x = np.ones((1, 32), np.float32)
+    x[0, 0] = 300  # beside which the others would round to 0
+    async with model.alone() as engine:
+        engine.use_variants(engine.arena.variants | {"matvec": "dot8"})
+        head = await engine.program(lambda net, _, x: {"y": net.head(x)}, 1, 32, cached=False)
+        await engine.run(head, [tablm.nn.Span(0, 0, 1)], [0], x)
+        found = (await head.read(1))["y"]
+    assert error(found, x @ (await model.weight("token_embd.weight")).T) < 1e-5
+
+
 async def test_lora_learns_and_its_adapter_reads_back(tiny):
     model = await tablm.load(tiny, precision="exact", cache=False)
     with pytest.raises(tablm.UsageError, match="in one matrix"):

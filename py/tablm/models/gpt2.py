@@ -1,10 +1,11 @@
 """GPT-2: learned positions, LayerNorm, and a bias on every matrix."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import ClassVar, Self
 
-from tablm import nn, ops
+from tablm import gpu, nn, ops
 from tablm.formats.gguf import TensorInfo
 from tablm.formats.hyperparameters import MOST_LAYERS, Hyperparameters
 from tablm.formats.transformers_config import TransformersConfig
@@ -12,6 +13,7 @@ from tablm.formats.transformers_tensors import adjusted
 from tablm.models import transformer
 from tablm.models.transformer import Settings, Transformer, read_basics
 from tablm.ops import Tensor
+from tablm.ops.tape import exactly
 
 # Settings of config.json that change the results, and the only value of each that is followed.
 USUAL = {
@@ -87,6 +89,12 @@ class GPT2(Transformer):
 
     def body(self, x: Tensor, batch: nn.Batch) -> Tensor:
         return super().body(x + self.position_embd(batch.positions), batch)
+
+    def head(self, x: Tensor) -> Tensor:
+        """A few of its inputs are huge, so rounding them to bytes would cost 4% in perplexity."""
+        could_round = gpu.layout((self.output or self.token_embd).weight.dtype).quantized
+        with exactly() if could_round else contextlib.nullcontext():
+            return super().head(x)
 
     @classmethod
     def from_gguf(cls, file: Hyperparameters) -> Self:

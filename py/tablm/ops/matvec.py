@@ -17,7 +17,7 @@ MATVEC_ROWS = 8
 SMALL = 1 << 27  # weights times rows of x, up to which tiles would leave most of a GPU idle
 LARGE = 1 << 25  # weights, from which repeating a norm in each workgroup costs more than a dispatch
 TINY = 1 << 22  # weights, below which the time goes to waiting, and not to reading them
-BUSY_RUNS = 800_000  # that the threads of a large GPU have in flight together
+BUSY_RUNS = 750_000  # that the threads of a large GPU have in flight together
 FEW_OUTPUTS = 8192  # of all rows of x, below which each row may have its own workgroups
 
 
@@ -86,8 +86,7 @@ def choose_lanes(w: Tensor, runs: int, *, rounds: bool, wide: bool) -> int:
     weights, count = w.rows * w.width, pieces(w.dtype, w.width) // runs
     if rounds and wide:  # as many as fill a large GPU, if each has a piece and none too many
         filling = _power_up_to(BUSY_RUNS // runs // w.rows)
-        lanes = min(max(filling, _power_from(ceil_div(count, 10))), _power_from(count))
-        lanes //= 2 if lanes < count < 2 * lanes else 1  # many would idle in the second turn
+        lanes = min(max(filling, _power_from(ceil_div(count, 9))), _power_from(count))
     else:  # the smallest matrices are read in one turn
         at_once = w.width <= 512 or (wide and runs > 1 and weights < 2 * TINY)
         lanes = _power_from(ceil_div(count, 1 if at_once else 3))
