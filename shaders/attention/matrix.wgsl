@@ -36,7 +36,7 @@ var<workgroup> fadings: u32;
   {% for first in range(0, own, piece) %}
   {% for i in range(0, 32, unit) %}
   {% for j in range(0, piece, unit) %}
-  subgroupMatrixStore<row_major>(&words, {{ i * line + j // 4 }}u + ids.subgroup * {{ piece // 4 }}u, mixed{{ i }}_{{ first + j }}, {{ line }}u);
+  subgroupMatrixStore<row_major>(&words, {{ i * line + j // 4 }}u + subgroup * {{ piece // 4 }}u, mixed{{ i }}_{{ first + j }}, {{ line }}u);
   {% endfor %}
   {% endfor %}
   workgroupBarrier();
@@ -49,7 +49,7 @@ var<workgroup> fadings: u32;
   workgroupBarrier();
   {% for i in range(0, 32, unit) if and_back %}
   {% for j in range(0, piece, unit) %}
-  mixed{{ i }}_{{ first + j }} = subgroupMatrixLoad<Sums, row_major>(&words, {{ i * line + j // 4 }}u + ids.subgroup * {{ piece // 4 }}u, {{ line }}u);
+  mixed{{ i }}_{{ first + j }} = subgroupMatrixLoad<Sums, row_major>(&words, {{ i * line + j // 4 }}u + subgroup * {{ piece // 4 }}u, {{ line }}u);
   {% endfor %}
   {% endfor %}
   {{ "workgroupBarrier();" if and_back }}
@@ -77,7 +77,8 @@ var<workgroup> fadings: u32;
 {% endmacro %}
 
 fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
-  let thread = thread_of(ids);
+  let subgroup = ids.subgroup % {{ subgroups }}u; // its range lets the compiler drop the bounds checks
+  let thread = subgroup * {{ lanes }}u + ids.lane % {{ lanes }}u;
   let own_row = thread / {{ team }}u;
   let member = thread % {{ team }}u;
   let row = clamp(32u * group.y + own_row, first_row, last_row);
@@ -117,7 +118,7 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
 {{ fetch_keys("(first_word + %du) %% %du" % (depth, head_words)) }}
       {% for word in range(0, depth, unit // 8) %}
       {% for j in range(0, ring, unit) %}
-      let keys{{ word }}_{{ j }} = subgroupMatrixLoad<Right, col_major>(&words, ids.subgroup * {{ ring * key_line }}u + {{ j * key_line + word }}u, {{ key_line }}u);
+      let keys{{ word }}_{{ j }} = subgroupMatrixLoad<Right, col_major>(&words, subgroup * {{ ring * key_line }}u + {{ j * key_line + word }}u, {{ key_line }}u);
       {% endfor %}
       {% for i in range(0, 32, unit) %}
       let queries{{ word }}_{{ i }} = subgroupMatrixLoad<Left, row_major>(&words, {{ first_query + i * key_line + word }}u, {{ key_line }}u);
@@ -130,7 +131,7 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
     }
     {% for i in range(0, 32, unit) %}
     {% for j in range(0, ring, unit) %}
-    subgroupMatrixStore<row_major>(&words, {{ i * line + j // 4 }}u + ids.subgroup * {{ ring // 4 }}u, scores{{ i }}_{{ j }}, {{ line }}u);
+    subgroupMatrixStore<row_major>(&words, {{ i * line + j // 4 }}u + subgroup * {{ ring // 4 }}u, scores{{ i }}_{{ j }}, {{ line }}u);
     {% endfor %}
     {% endfor %}
     workgroupBarrier();
@@ -175,11 +176,11 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
 {{ fetch_values("start + key + %du" % taken) }}
       {% for n in range(0, taken, unit) %}
       {% for i in range(0, 32, unit) %}
-      let weights{{ n }}_{{ i }} = subgroupMatrixLoad<Left, row_major>(&words, key / 8u + {{ i * half_line + n // 8 }}u, {{ half_line }}u);
+      let weights{{ n }}_{{ i }} = subgroupMatrixLoad<Left, row_major>(&words, key % {{ tile }}u / 8u + {{ i * half_line + n // 8 }}u, {{ half_line }}u);
       {% endfor %}
       {% for j in range(0, own, unit) %}
       let values{{ n }}_{{ j }} = subgroupMatrixLoad<Right, row_major>(
-        &words, ids.subgroup * {{ own // 8 }}u + {{ first_value + n * (head_words + 1) + j // 8 }}u, {{ head_words + 1 }}u);
+        &words, subgroup * {{ own // 8 }}u + {{ first_value + n * (head_words + 1) + j // 8 }}u, {{ head_words + 1 }}u);
       {% for i in range(0, 32, unit) %}
       mixed{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(weights{{ n }}_{{ i }}, values{{ n }}_{{ j }}, mixed{{ i }}_{{ j }});
       {% endfor %}
