@@ -6,6 +6,7 @@ import pytest
 from tablm import gpu, ops
 from tablm.ops import matvec as plans
 from tablm.ops.matvec import MatVec
+from tablm.tuning import subnormals
 from tests.browser.support import error, normal, pretend, run
 
 pytestmark = pytest.mark.targets("core", "firefox")
@@ -58,9 +59,19 @@ async def test_matvec_of_bytes(matrix, monkeypatch):
     assert error(await run(ops.matmul, x, matrix), rounded(x) @ matrix.values.T) < 5e-6
 
 
+@pytest.mark.targets("chromium", "firefox")
+@some_types(("Q4_K", 37, 768))
+async def test_tiny_scales_are_right_whatever_the_probe_finds(matrix, monkeypatch):
+    await pretend(monkeypatch, keeps_subnormals=None)
+    await subnormals.probe(device := await gpu.device())
+    assert device.keeps_subnormals is not None
+    x = normal(1, matrix.values.shape[1])
+    assert error(await run(ops.matmul, x, matrix), x @ matrix.values.T) < 5e-6
+
+
 @some_types(("Q4_K", 37, 768), ("F32", 37, 91))
 @pytest.mark.parametrize(
-    "plan", [MatVec(1, 16), MatVec(7, 3, 2, share=2, ahead=9), MatVec(101, 2, ahead=0)], ids=str
+    "plan", [MatVec(1, 16), MatVec(7, 3, 2, share=2, ahead=1), MatVec(101, 2, ahead=0)], ids=str
 )
 async def test_matvec_with_any_team(matrix, plan, monkeypatch):
     monkeypatch.setattr(plans, "choose_matvec", lambda *_: plan)
@@ -71,7 +82,7 @@ async def test_matvec_with_any_team(matrix, plan, monkeypatch):
 @pytest.mark.targets("dawn")
 @some_types(("Q6_K", 37, 768), ("Q5_K", 37, 768), ("Q4_0", 37, 320))
 @pytest.mark.parametrize(
-    ("plan", "rows"), [(MatVec(8, 4, 2), 3), (MatVec(16, 2, 2, rounds=True, share=1), 2)], ids=str
+    ("plan", "rows"), [(MatVec(8, 4, 2), 3), (MatVec(16, 2, 4, rounds=True, share=1), 2)], ids=str
 )
 async def test_matvec_with_subgroup_sums(matrix, plan, rows, monkeypatch):
     monkeypatch.setattr(plans, "choose_matvec", lambda *_: plan)

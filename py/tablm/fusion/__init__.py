@@ -7,9 +7,10 @@ work that is independent, or that each workgroup can repeat for itself.
 from collections.abc import Collection
 
 from tablm import gpu
+from tablm.fusion.delta_net import join_convolution
 from tablm.fusion.graph import Graph
-from tablm.fusion.heads import join_heads
-from tablm.fusion.matvecs import deal_activations, join_siblings
+from tablm.fusion.heads import heads_into_attention, join_heads
+from tablm.fusion.matvecs import deal_activations, join_siblings, round_results
 from tablm.fusion.prologues import chain_prologues, fold_prologues
 from tablm.fusion.routing import route_meanwhile
 from tablm.gpu import passes
@@ -19,6 +20,9 @@ from tablm.gpu.program import lend_buffers
 RULES = (
     join_siblings,
     join_heads,
+    heads_into_attention,
+    join_convolution,
+    round_results,
     fold_prologues,
     chain_prologues,
     deal_activations,
