@@ -21,6 +21,10 @@ fn w(row: u32, piece: u32) -> {{ "Run" if w.layout.quantized else "vec4f" }} {
   return matrices(first_row_of_expert + row, piece);
 }
 
+{% if w.layout.quantized %}
+fn w_at(row: u32, digits: Digits) -> Run { return matrices_at(first_row_of_expert + row, digits); }
+{% endif %}
+
 fn x(row: u32, piece: u32) -> {{ "vec4u" if x.dtype == "BITS" else "vec4f" }} {
   let pair = select(0u, pair_of(row), is_pair(pair_of(row)));
   return tokens(pair / {{ slots }}u, piece{{ " + pair %% %du * %du" % (slots, x.quads) if x.width < tokens.width }});

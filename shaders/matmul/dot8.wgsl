@@ -1,14 +1,19 @@
 // 8-bit dot products: one instruction multiplies four pairs. x comes as blocks of 32 bytes from
 // quantize.wgsl, and w's bytes are used as they are. Both are staged in workgroup memory. A thread
-// sums `rows` × `quads` quads of y, and applies the scales once for each block.
+// sums one quad in each of a few rows of y, and applies the scales once for each block.
 {% include "matmul/common.wgsl" %}
 
-{% set threads_m, threads_n = tile_m // rows, tile_n // 4 // quads %}
-{% set threads, blocks = threads_m * threads_n, depth // 32 %}
-{% set has_offsets = w.layout.quantized and w.layout.zero is none %}
-{% set two_scales = w.layout.scale_weights == 16 %}
-{% set all_blocks = ceil_div(k, 32) %}
-const_assert {{ (not (has_offsets and two_scales)) | lower }};
+const OWN_ROWS = {{ rows }}u;
+const THREADS_M = TILE_M / OWN_ROWS;
+const THREADS_N = TILE_N / 4u;
+const THREADS = THREADS_M * THREADS_N;
+const BLOCKS = DEPTH / 32u; // of a row, in a step
+const ALL_BLOCKS = {{ ceil_div(k, 32) }}u;
+const RAGGED = ALL_BLOCKS % (BLOCKS * {{ splits }}u) != 0u; // the steps go on past the end of k
+const HAS_OFFSETS = {{ (w.layout.quantized and w.layout.zero is none) | lower }};
+const TWO_SCALES = {{ (w.layout.scale_weights == 16) | lower }};
+const_assert !(HAS_OFFSETS && TWO_SCALES);
+{% include "matmul/threads.wgsl" %}
 
 // x's terms are its scale and its sum. w's are its scale and its offset, or a scale for each half.
 struct Block {
@@ -17,120 +22,120 @@ struct Block {
   terms: vec2f,
 }
 
-{% macro staging(b, size) %}
-{% set turns = ceil_div(size * blocks, threads) %}
-var<workgroup> {{ b.name }}_bytes: array<vec4u, {{ 2 * blocks * size }}>;
-var<workgroup> {{ b.name }}_terms: array<vec2f, {{ blocks * size }}>;
+// The blocks of x, and then those of w.
+const STAGED = BLOCKS * (TILE_M + TILE_N);
+var<workgroup> lows: array<vec4u, STAGED>;
+var<workgroup> highs: array<vec4u, STAGED>;
+var<workgroup> terms: array<vec2f, STAGED>;
+
+fn staged(at: u32) -> Block { return Block(lows[at], highs[at], terms[at]); }
+
+{% for b, side, start in (x, tile_m, 0), (w, tile_n, depth // 32 * tile_m) %}
+{% filter instance(b.name, operand=b.name) %}
+const SIDE = {{ side }}u;
+const START = {{ start }}u;
+const TURNS = (SIDE * BLOCKS + THREADS - 1u) / THREADS;
 
 // Neighbouring threads multiply neighbouring slots, and a thread's quad of y takes four rows of w.
-fn {{ b.name }}_row(slot: u32) -> u32 {
-  return {{ "slot %% %du * 4u + slot / %du" % (size // 4, size // 4) if b is sameas w else "slot" }};
-}
+fn row_of(slot: u32) -> u32 { return {{ "slot % THREADS_N * 4u + slot / THREADS_N" if start else "slot" }}; }
 
-fn fetch_{{ b.name }}(tile: u32, k_step: u32, item: u32) -> Block {
-  let row = min(tile * {{ size }}u + {{ b.name }}_row(item / {{ blocks }}u), {{ b.rows - 1 }}u);
-  let any_block = k_step * {{ blocks }}u + item % {{ blocks }}u;
-  let block = {{ "min(any_block, %du)" % (all_blocks - 1) if all_blocks % (blocks * splits) else "any_block" }};
-  {% if b.layout.quantized %}
-  let low = w(row, 2u * block);
-  let high = w(row, 2u * block + 1u);
-  let terms = vec2f(low.scale, {{ "low.offset" if has_offsets else "high.scale" }});
-  return Block(signed_bytes(low.bytes), signed_bytes(high.bytes), select(vec2f(), terms, block == any_block));
-  {% else %}
-  let terms = select(vec2f(), bitcast<vec2f>({{ b.name }}(row, 3u * block + 2u).xy), block == any_block);
-  return Block({{ b.name }}(row, 3u * block), {{ b.name }}(row, 3u * block + 1u), terms);
-  {% endif %}
-}
-
-fn fetch_all_{{ b.name }}(tile: u32, k_step: u32, thread: u32) -> array<Block, {{ turns }}> {
-  return array({% for turn in range(turns) %}fetch_{{ b.name }}(tile, k_step, {{ turn * threads }}u + thread), {% endfor %});
-}
-
-fn stage_{{ b.name }}(fetched: array<Block, {{ turns }}>, thread: u32) {
-  {% for turn in range(turns) %}
-  if ({{ "%du + thread < %du" % (turn * threads, size * blocks) if size * blocks % threads else "true" }}) {
-    let item = {{ turn * threads }}u + thread;
-    let at = item % {{ blocks }}u * {{ size }}u + item / {{ blocks }}u;
-    {{ b.name }}_bytes[at] = fetched[{{ turn }}].low;
-    {{ b.name }}_bytes[at + {{ blocks * size }}u] = fetched[{{ turn }}].high;
-    {{ b.name }}_terms[at] = fetched[{{ turn }}].terms;
-  }
-  {% endfor %}
-}
-{% endmacro %}
-{{ staging(x, tile_m) }}
-{{ staging(w, tile_n) }}
-
-{% if w.layout.quantized %}
+{% if b.layout.quantized %}
 // Where one byte value stands for zero, it is taken off here, and no offset is left.
 fn signed_bytes(bytes: vec4u) -> vec4u {
-  return {{ "bytes" if has_offsets else "(bytes + vec4u(%du * 0x01010101u)) ^ vec4u(0x80808080u)" % (128 - w.layout.zero) }};
-}
-{% endif %}
-
-fn dot16(a: vec4u, b: vec4u, start: i32) -> i32 {
-  return start + dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
+  if (HAS_OFFSETS) { return bytes; }
+  return (bytes + vec4u({{ 128 - (w.layout.zero or 0) }}u * 0x01010101u)) ^ vec4u(0x80808080u);
 }
 
-fn add_product(sum: f32, x_low: vec4u, x_high: vec4u, x_term: vec2f, w_low: vec4u, w_high: vec4u, w_term: vec2f) -> f32 {
-  let low = dot16(x_low, w_low, 0);
-{% if two_scales %}
-  let both = fma(f32(low), w_term.x, f32(dot16(x_high, w_high, 0)) * w_term.y);
+fn load(row: u32, block: u32) -> Block {
+  let low = w_at(row, Digits(block / 4u, block / 2u % 2u, block % 2u, 0u));
+  let high = w_at(row, Digits(block / 4u, block / 2u % 2u, block % 2u, 1u));
+  return Block(signed_bytes(low.bytes), signed_bytes(high.bytes), vec2f(low.scale, select(high.scale, low.offset, HAS_OFFSETS)));
+}
 {% else %}
-  let both = f32(dot16(x_high, w_high, low)) * w_term.x;
+fn load(row: u32, block: u32) -> Block {
+  return Block(operand(row, 3u * block), operand(row, 3u * block + 1u), bitcast<vec2f>(operand(row, 3u * block + 2u).xy));
+}
 {% endif %}
-  return fma(both, x_term.x, {{ "fma(-w_term.y, x_term.y, sum)" if has_offsets else "sum" }});
+
+fn fetch(tile: u32, k_step: u32, thread: u32) -> array<Block, TURNS> {
+  var fetched: array<Block, TURNS>;
+  for (var turn = 0u; turn < TURNS; turn++) { // unroll
+    let item = turn * THREADS + thread;
+    let block = k_step * BLOCKS + item % BLOCKS;
+    let is_past = RAGGED && block >= ALL_BLOCKS;
+    fetched[turn] = load(min(tile * SIDE + row_of(item / BLOCKS), {{ b.rows - 1 }}u), select(block, 0u, is_past));
+    fetched[turn].terms = select(fetched[turn].terms, vec2f(), is_past);
+  }
+  return fetched;
 }
 
-@compute @workgroup_size({{ threads }})
-fn main(
-  @builtin(workgroup_id) group: vec3u,
-  @builtin(local_invocation_index) thread: u32,
-) {
-  {{ "if (!enter(group.y)) { return; }" if groups is defined }}
-  let thread_m = thread / {{ threads_n }}u;
-  let thread_n = thread % {{ threads_n }}u;
-  {% for row in range(rows) %}
-  {% for quad in range(quads) %}
-  var sum{{ row }}_{{ quad }} = vec4f();
-  {% endfor %}
-  {% endfor %}
+fn stage(fetched: array<Block, TURNS>, thread: u32) {
+  for (var turn = 0u; turn < TURNS; turn++) { // unroll
+    let item = turn * THREADS + thread;
+    if (SIDE * BLOCKS % THREADS == 0u || item < SIDE * BLOCKS) {
+      let at = START + item % BLOCKS * SIDE + item / BLOCKS;
+      lows[at] = fetched[turn].low;
+      highs[at] = fetched[turn].high;
+      terms[at] = fetched[turn].terms;
+    }
+  }
+}
+{% endfilter %}
+{% endfor %}
 
-  var next_x = fetch_all_x(group.y, group.z * STEPS, thread);
-  var next_w = fetch_all_w(group.x, group.z * STEPS, thread);
+// Four chains of dot products side by side, so that none waits for itself.
+fn plus_dots(so_far: vec4i, xs: vec4u, ws: array<vec4u, 4>) -> vec4i {
+  var dots = so_far;
+  for (var word = 0u; word < 4u; word++) { // unroll
+    for (var n = 0u; n < 4u; n++) { dots[n] = dot4I8Packed(xs[word], ws[n][word]) + dots[n]; } // unroll
+  }
+  return dots;
+}
+
+fn plus_products(sums: vec4f, xs: Block, ws: array<Block, 4>) -> vec4f {
+  let firsts = vec4f(ws[0].terms.x, ws[1].terms.x, ws[2].terms.x, ws[3].terms.x);
+  let seconds = vec4f(ws[0].terms.y, ws[1].terms.y, ws[2].terms.y, ws[3].terms.y);
+  let low = plus_dots(vec4i(), xs.low, array(ws[0].low, ws[1].low, ws[2].low, ws[3].low));
+  let high = plus_dots(select(low, vec4i(), TWO_SCALES), xs.high, array(ws[0].high, ws[1].high, ws[2].high, ws[3].high));
+  let scaled = select(vec4f(high) * firsts, fma(vec4f(low), firsts, vec4f(high) * seconds), TWO_SCALES);
+  return fma(scaled, xs.terms.xxxx, select(sums, fma(-seconds, xs.terms.yyyy, sums), HAS_OFFSETS));
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) any_thread: u32) {
+  {{ "if (!enter(group.y)) { return; }" if groups is defined }}
+  let thread = any_thread % THREADS; // its range spares the checks of bounds
+  let own = place_of_thread(thread);
+  var sums: array<vec4f, OWN_ROWS>;
+
+{% if early %}
+  var next_x = fetch_x(group.y, group.z * STEPS, thread);
+  var next_w = fetch_w(group.x, group.z * STEPS, thread);
+{% endif %}
   for (var turn = 0u; turn < STEPS; turn++) {
+{% if not early %}
+    let next_x = fetch_x(group.y, group.z * STEPS + turn, thread);
+    let next_w = fetch_w(group.x, group.z * STEPS + turn, thread);
+{% endif %}
     stage_x(next_x, thread);
     stage_w(next_w, thread);
     workgroupBarrier();
+{% if early %}
     let next_step = group.z * STEPS + min(turn + 1u, STEPS - 1u);
-    next_x = fetch_all_x(group.y, next_step, thread);
-    next_w = fetch_all_w(group.x, next_step, thread);
-    for (var block = 0u; block < {{ blocks }}u; block++) {
-      {% for column in range(4 * quads) %}
-      let w_at{{ column }} = block * {{ tile_n }}u + {{ column % 4 * tile_n // 4 + column // 4 * threads_n }}u + thread_n;
-      let w_low{{ column }} = w_bytes[w_at{{ column }}];
-      let w_high{{ column }} = w_bytes[w_at{{ column }} + {{ blocks * tile_n }}u];
-      let w_term{{ column }} = w_terms[w_at{{ column }}];
-      {% endfor %}
-      {% for row in range(rows) %}
-      {
-        let at = block * {{ tile_m }}u + {{ row * threads_m }}u + thread_m;
-        let low = x_bytes[at];
-        let high = x_bytes[at + {{ blocks * tile_m }}u];
-        let term = x_terms[at];
-        {% for column in range(4 * quads) %}
-        {% set sum = "sum%d_%d[%d]" % (row, column // 4, column % 4) %}
-        {{ sum }} = add_product({{ sum }}, low, high, term, w_low{{ column }}, w_high{{ column }}, w_term{{ column }});
-        {% endfor %}
+    next_x = fetch_x(group.y, next_step, thread); // these loads travel while the sums are made
+    next_w = fetch_w(group.x, next_step, thread);
+{% endif %}
+    for (var block = 0u; block < BLOCKS; block++) { // unroll
+      var ws: array<Block, 4>;
+      for (var n = 0u; n < 4u; n++) { ws[n] = staged(START_w + block * TILE_N + n * THREADS_N + own.y); } // unroll
+      for (var m = 0u; m < OWN_ROWS; m++) { // unroll
+        sums[m] = plus_products(sums[m], staged(block * TILE_M + m * THREADS_M + own.x), ws);
       }
-      {% endfor %}
     }
     workgroupBarrier();
   }
 
-  {% for row in range(rows) %}
-  {% for quad in range(quads) %}
-  store_inside(group.y * {{ tile_m }}u + {{ row * threads_m }}u + thread_m, group.x * {{ tile_n // 4 }}u + {{ quad * threads_n }}u + thread_n, group.z, sum{{ row }}_{{ quad }});
-  {% endfor %}
-  {% endfor %}
+  for (var m = 0u; m < OWN_ROWS; m++) { // unroll
+    store_inside(group.y * TILE_M + m * THREADS_M + own.x, group.x * THREADS_N + own.y, group.z, sums[m]);
+  }
 }

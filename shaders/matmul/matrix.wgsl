@@ -1,158 +1,176 @@
 // Subgroup matrices: the GPU's matrix units make the sums. Both operands of a step are staged in
-// workgroup memory as `element`s, and each subgroup owns a rectangle of the tile. With two stages,
-// one is filled while the other is multiplied.
+// workgroup memory as words of 16 bytes, and each subgroup owns a rectangle of the tile.
 enable chromium_experimental_subgroup_matrix;
 enable subgroups;
 {{ "enable f16;" if element == "f16" }}
 diagnostic(off, chromium.subgroup_matrix_uniformity); // offsets differ between subgroups only
+{% from "matmul/window.wgsl" import window %}
 {% include "matmul/common.wgsl" %}
 
-{% set unit_m, unit_n, unit_k = unit %}
-{% set threads = subgroups_m * subgroups_n * lanes %}
-{% set own_m, own_n = tile_m // subgroups_m, tile_n // subgroups_n %}
-{# Workgroup memory is counted in words of 16 bytes. A line is one word longer than it needs to
-   be, which spreads the lines over the banks. #}
+const UNIT_M = {{ unit[0] }}u; // the shape of one product
+const UNIT_N = {{ unit[1] }}u;
+const UNIT_K = {{ unit[2] }}u;
+const LANES = {{ lanes }}u;
+const SUBGROUPS_M = {{ subgroups_m }}u;
+const SUBGROUPS_N = {{ subgroups_n }}u;
+const SUBGROUPS = SUBGROUPS_M * SUBGROUPS_N;
+const THREADS = SUBGROUPS * LANES;
+const OWN_M = TILE_M / SUBGROUPS_M / UNIT_M; // the matrices of a subgroup
+const OWN_N = TILE_N / SUBGROUPS_N / UNIT_N;
+const OWN_QUADS = OWN_N * UNIT_N / 4u;
 {% set per_word = 8 if element == "f16" else 4 %}
-{% set x_line = (tile_m if x_transposed else depth) // per_word + 1 %}
-{% set w_line = (tile_n if w_transposed else depth) // per_word + 1 %}
-{% set w_start = x_line * (depth if x_transposed else tile_m) %}
-{% set stage_words = w_start + w_line * (depth if w_transposed else tile_n) %}
-{% set result_line = own_n // 4 + 1 %}
-var<workgroup> words: array<vec4u, {{ [stages * stage_words, subgroups_m * subgroups_n * unit_m * result_line] | max }}>;
+const PER_WORD = {{ per_word }}u;
 
-alias Left = subgroup_matrix_left<{{ element }}, {{ unit_k }}, {{ unit_m }}>;
-alias Right = subgroup_matrix_right<{{ element }}, {{ unit_n }}, {{ unit_k }}>;
-alias Sums = subgroup_matrix_result<f32, {{ unit_n }}, {{ unit_m }}>;
+alias Left = subgroup_matrix_left<{{ element }}, UNIT_K, UNIT_M>;
+alias Right = subgroup_matrix_right<{{ element }}, UNIT_N, UNIT_K>;
+alias Sums = subgroup_matrix_result<f32, UNIT_N, UNIT_M>;
 
-{% if element == "f16" %}
-fn word_of(low: vec4f, high: vec4f) -> vec4u {
+// x and then w; at the end, results. Every line is a word longer than it needs to be, which spreads
+// the lines over the banks.
+const RESULT_LINE = OWN_QUADS + 1u;
+var<workgroup> words: array<vec4u, max(END_w, SUBGROUPS * UNIT_M * RESULT_LINE)>;
+
+fn halves(low: vec4f, high: vec4f) -> vec4u {
   return vec4u(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw));
+}
+
+{% if w.layout.quantized and element == "f16" %}
+// As run_quad, in fewer instructions: under the bits 0x64, a byte is the f16 for 1,024 plus itself.
+fn quick_quad(run: Run, quad: u32) -> vec4f {
+  let pairs = (vec2u(run.bytes[quad], run.bytes[quad] >> 8u) & vec2u(0x00ff00ffu)) | vec2u(0x64006400u);
+  let raised = vec4f(unpack2x16float(pairs.x), unpack2x16float(pairs.y)).xzyw;
+  return fma(raised, vec4f(run.scale), vec4f(fma(-1024.0, run.scale, -run.offset)));
+}
+
+fn word_of(run: Run, word: u32) -> vec4u { return halves(quick_quad(run, 2u * word), quick_quad(run, 2u * word + 1u)); }
+{% elif w.layout.quantized %}
+fn word_of(run: Run, word: u32) -> vec4u { return bitcast<vec4u>(run_quad(run, word)); }
+{% endif %}
+
+{% for b, side, transposed, unit_side, start in (x, tile_m, x_transposed, "UNIT_M", "0u"), (w, tile_n, w_transposed, "UNIT_N", "END_x") %}
+{% filter instance(b.name, operand=b.name) %}
+{{ window(b, side, transposed, per_word, depth, k % (depth * splits) > 0) }}
+const PIECE_WORDS = {{ "16u / PER_WORD" if b.layout.quantized else "1u" }};
+const LINE = PIECES * PIECE_WORDS + 1u;
+const START = {{ start }};
+const END = START + ROWS * LINE;
+const NEXT_OUTER = select({{ unit_side }} * LINE, {{ unit_side }} / PER_WORD, TRANSPOSED); // words to the next matrix
+const NEXT_INNER = select(UNIT_K / PER_WORD, UNIT_K * LINE, TRANSPOSED); // and to the next along k
+
+{% if b.layout.quantized %}
+alias Piece = Run;
+
+// A thread takes neighbouring runs, which share their scales.
+fn slot_of(thread: u32, turn: u32) -> u32 { return thread * TURNS + turn; }
+
+fn load(place: Place) -> Run {
+  let run = operand(place.row, place.piece);
+  return Run(run.bytes, select(0.0, run.scale, place.inside), select(0.0, run.offset, place.inside));
+}
+{% else %}
+alias Piece = vec4u;
+
+// Neighbouring threads take neighbouring words. In short lines, only rows four apart share no bank.
+fn slot_of(thread: u32, turn: u32) -> u32 {
+  let slot = turn * THREADS + thread;
+  return select(slot, (slot & ~28u) | ((slot & 4u) << 2u) | ((slot & 24u) >> 1u), PIECES == 4u);
+}
+
+fn load(place: Place) -> vec4u {
+  {% if b.dtype == "BITS" or element == "f32" %}
+  let word = bitcast<vec4u>(operand(place.row, place.piece));
+  {% else %}
+  const QUADS = {{ b.quads }}u;
+  let second = 2u * place.piece + 1u;
+  let high = select(vec4f(), operand(place.row, min(second, QUADS - 1u)), second < QUADS);
+  let word = halves(operand(place.row, second - 1u), high);
+  {% endif %}
+  return select(vec4u(), word, place.inside);
 }
 {% endif %}
 
-{# A piece is a run of quantized weights, or else one word. A thread takes neighbouring runs, which
-   share their scales, but distant words, so that neighbouring threads read neighbouring words. #}
-{% macro staging(b, size, transposed, start, line) %}
-{% set piece_words = 16 // per_word if b.layout.quantized else 1 %}
-{% set rows, pieces = (depth if transposed else size), (line - 1) // piece_words %}
-{% set all_pieces = b.pieces if b.layout.quantized or b.dtype == "BITS" else ceil_div(b.width, per_word) %}
-{% set turns = ceil_div(rows * pieces, threads) %}
-{% set slot = "thread * %du + turn" % turns if b.layout.quantized else "turn * %du + thread" % threads %}
-alias Piece_{{ b.name }} = {{ "Run" if b.layout.quantized else "vec4u" }};
-
-// Zero outside the operand. It does not branch, so that the load can travel while sums are made.
-fn fetch_{{ b.name }}(tile: u32, k_step: u32, thread: u32, turn: u32) -> Piece_{{ b.name }} {
-  let any_row = {{ "k_step" if transposed else "tile" }} * {{ rows }}u + ({{ slot }}) / {{ pieces }}u;
-  let any_piece = {{ "tile" if transposed else "k_step" }} * {{ pieces }}u + ({{ slot }}) % {{ pieces }}u;
-  let row = {{ "min(any_row, %du)" % (b.rows - 1) if b.rows % rows or transposed and ragged else "any_row" }};
-  let piece = {{ "min(any_piece, %du)" % (all_pieces - 1) if all_pieces % pieces or not transposed and ragged else "any_piece" }};
-  let inside = row == any_row && piece == any_piece;
-  {% if b.layout.quantized %}
-  let run = {{ b.name }}(row, piece);
-  return Run(run.bytes, select(0.0, run.scale, inside), select(0.0, run.offset, inside));
-  {% elif b.dtype == "BITS" %}
-  return select(vec4u(), {{ b.name }}(row, piece), inside);
-  {% elif element == "f32" %}
-  return select(vec4u(), bitcast<vec4u>({{ b.name }}(row, piece)), inside);
-  {% else %}
-  let high = select(vec4f(), {{ b.name }}(row, min(2u * piece + 1u, {{ b.quads - 1 }}u)), 2u * piece + 1u < {{ b.quads }}u);
-  return select(vec4u(), word_of({{ b.name }}(row, 2u * piece), high), inside);
-  {% endif %}
+fn fetch(tile: u32, k_step: u32, thread: u32) -> array<Piece, TURNS> {
+  var fetched: array<Piece, TURNS>;
+  for (var turn = 0u; turn < TURNS; turn++) { // unroll
+    let slot = slot_of(thread, turn);
+    fetched[turn] = load(place_of(tile, k_step, slot / PIECES, slot % PIECES));
+  }
+  return fetched;
 }
 
-fn fetch_all_{{ b.name }}(tile: u32, k_step: u32, thread: u32) -> array<Piece_{{ b.name }}, {{ turns }}> {
-  return array({% for turn in range(turns) %}fetch_{{ b.name }}(tile, k_step, thread, {{ turn }}u), {% endfor %});
-}
-
-fn stage_{{ b.name }}(fetched: array<Piece_{{ b.name }}, {{ turns }}>, stage: u32, thread: u32) {
-  {% for turn in range(turns) %}
-  {
-    let turn = {{ turn }}u;
-    let slot = {{ slot }};
-    let at = stage * {{ stage_words }}u + {{ start }}u + slot / {{ pieces }}u * {{ line }}u + slot % {{ pieces }}u * {{ piece_words }}u;
-    if ({{ "slot < %du" % (rows * pieces) if rows * pieces % threads else "true" }}) {
-      {% for i in range(piece_words) %}
-      {% if not b.layout.quantized %}
-      words[at] = fetched[{{ turn }}];
-      {% elif element == "f32" %}
-      words[at + {{ i }}u] = bitcast<vec4u>(run_quad(fetched[{{ turn }}], {{ i }}u));
-      {% else %}
-      words[at + {{ i }}u] = word_of(run_quad(fetched[{{ turn }}], {{ 2 * i }}u), run_quad(fetched[{{ turn }}], {{ 2 * i + 1 }}u));
-      {% endif %}
-      {% endfor %}
+fn stage(fetched: array<Piece, TURNS>, thread: u32) {
+  for (var turn = 0u; turn < TURNS; turn++) { // unroll
+    let slot = slot_of(thread, turn);
+    let at = START + slot / PIECES * LINE + slot % PIECES * PIECE_WORDS;
+    if (is_taken(slot)) {
+      for (var word = 0u; word < PIECE_WORDS; word++) { // unroll
+        words[at + word] = {{ "word_of(fetched[turn], word)" if b.layout.quantized else "fetched[turn]" }};
+      }
     }
   }
-  {% endfor %}
 }
-{% endmacro %}
-{% set ragged = k % (depth * splits) %}
-{{ staging(x, tile_m, x_transposed, 0, x_line) }}
-{{ staging(w, tile_n, w_transposed, w_start, w_line) }}
+{% endfilter %}
+{% endfor %}
 
-{# Where a staged operand has its row or column `outer`, from step `inner` of k on. #}
-{% macro place(outer, inner, transposed, line) -%}
-{{ "%du + (%s) / %du" % (inner * line, outer, per_word) if transposed else "(%s) * %du + %du" % (outer, line, inner // per_word) }}
-{%- endmacro %}
-
-@compute @workgroup_size({{ threads }})
+@compute @workgroup_size(THREADS)
 fn main(
   @builtin(workgroup_id) group: vec3u,
-  @builtin(local_invocation_index) thread: u32,
-  @builtin(subgroup_id) subgroup: u32,
-  @builtin(subgroup_invocation_id) lane: u32,
+  @builtin(local_invocation_index) any_thread: u32,
+  @builtin(subgroup_id) any_subgroup: u32,
+  @builtin(subgroup_invocation_id) any_lane: u32,
 ) {
   {{ "if (!enter(group.y)) { return; }" if groups is defined }}
-  let first_m = subgroup / {{ subgroups_n }}u * {{ own_m }}u;
-  let first_n = subgroup % {{ subgroups_n }}u * {{ own_n }}u;
-  {% for i in range(0, own_m, unit_m) %}
-  {% for j in range(0, own_n, unit_n) %}
-  var sums{{ i }}_{{ j }} = Sums();
-  {% endfor %}
-  {% endfor %}
+  // A browser checks the bounds of every load of a matrix, unless it can tell the offset's range.
+  let subgroup = any_subgroup % SUBGROUPS;
+  let thread = any_thread % THREADS;
+  let lane = any_lane % LANES;
+  let first_m = subgroup / SUBGROUPS_N * OWN_M;
+  let first_n = subgroup % SUBGROUPS_N * OWN_N;
+  var sums: array<array<Sums, OWN_N>, OWN_M>;
 
-  stage_x(fetch_all_x(group.y, group.z * STEPS, thread), 0u, thread);
-  stage_w(fetch_all_w(group.x, group.z * STEPS, thread), 0u, thread);
+  stage_x(fetch_x(group.y, group.z * STEPS, thread), thread);
+  stage_w(fetch_w(group.x, group.z * STEPS, thread), thread);
   workgroupBarrier();
   for (var turn = 0u; turn < STEPS; turn++) {
     let next_step = group.z * STEPS + min(turn + 1u, STEPS - 1u);
-    let next_x = fetch_all_x(group.y, next_step, thread);
-    let next_w = fetch_all_w(group.x, next_step, thread);
-    let x_start = turn % {{ stages }}u * {{ stage_words }}u;
-    let w_start = x_start + {{ w_start }}u;
-    {% for inner in range(0, depth, unit_k) %}
-    {
-      {% for j in range(0, own_n, unit_n) %}
-      let right{{ j }} = subgroupMatrixLoad<Right, {{ "row_major" if w_transposed else "col_major" }}>(
-        &words, w_start + {{ place("first_n + %du" % j, inner, w_transposed, w_line) }}, {{ w_line }}u);
-      {% endfor %}
-      {% for i in range(0, own_m, unit_m) %}
-      let left{{ i }} = subgroupMatrixLoad<Left, {{ "col_major" if x_transposed else "row_major" }}>(
-        &words, x_start + {{ place("first_m + %du" % i, inner, x_transposed, x_line) }}, {{ x_line }}u);
-      {% for j in range(0, own_n, unit_n) %}
-      sums{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(left{{ i }}, right{{ j }}, sums{{ i }}_{{ j }});
-      {% endfor %}
-      {% endfor %}
+    let next_x = fetch_x(group.y, next_step, thread); // these loads travel while the sums are made
+    let next_w = fetch_w(group.x, next_step, thread);
+    for (var inner = 0u; inner < DEPTH / UNIT_K; inner++) {{ "{ // unroll" if unrolled else "{" }}
+      var rights: array<Right, OWN_N>;
+      for (var n = 0u; n < OWN_N; n++) { // unroll
+        let at = START_w + (first_n + n) * NEXT_OUTER_w + inner * NEXT_INNER_w;
+        rights[n] = subgroupMatrixLoad<Right, {{ "row_major" if w_transposed else "col_major" }}>(&words, at, LINE_w);
+      }
+      for (var m = 0u; m < OWN_M; m++) { // unroll
+        let at = (first_m + m) * NEXT_OUTER_x + inner * NEXT_INNER_x;
+        let left = subgroupMatrixLoad<Left, {{ "col_major" if x_transposed else "row_major" }}>(&words, at, LINE_x);
+        for (var n = 0u; n < OWN_N; n++) { // unroll
+          sums[m][n] = subgroupMatrixMultiplyAccumulate(left, rights[n], sums[m][n]);
+        }
+      }
     }
-    {% endfor %}
-    {{ "workgroupBarrier();" if stages == 1 }}
-    stage_x(next_x, (turn + 1u) % {{ stages }}u, thread);
-    stage_w(next_w, (turn + 1u) % {{ stages }}u, thread);
+    workgroupBarrier();
+    stage_x(next_x, thread);
+    stage_w(next_w, thread);
     workgroupBarrier();
   }
 
   // Threads cannot see inside a matrix, so the sums reach store_y through workgroup memory.
-  let results = subgroup * {{ unit_m * result_line }}u;
-  {% for i in range(0, own_m, unit_m) %}
-  {% for j in range(0, own_n, unit_n) %}
-  subgroupMatrixStore<row_major>(&words, results + {{ j // 4 }}u, sums{{ i }}_{{ j }}, {{ result_line }}u);
-  {% endfor %}
-  workgroupBarrier();
-  for (var turn = 0u; turn < {{ unit_m * own_n // 4 // lanes }}u; turn++) {
-    let row = (turn * {{ lanes }}u + lane) / {{ own_n // 4 }}u;
-    let quad = (turn * {{ lanes }}u + lane) % {{ own_n // 4 }}u;
-    let value = bitcast<vec4f>(words[results + row * {{ result_line }}u + quad]);
-    store_inside(group.y * {{ tile_m }}u + first_m + {{ i }}u + row, (group.x * {{ tile_n }}u + first_n) / 4u + quad, group.z, value);
+  let results = subgroup * UNIT_M * RESULT_LINE;
+  let first_quad = group.x * (TILE_N / 4u) + first_n * (UNIT_N / 4u);
+  for (var m = 0u; m < OWN_M; m++) { // unroll
+    for (var n = 0u; n < OWN_N; n++) { // unroll
+      subgroupMatrixStore<row_major>(&words, results + n * UNIT_N / 4u, sums[m][n], RESULT_LINE);
+    }
+    workgroupBarrier();
+    for (var turn = 0u; turn < (UNIT_M * OWN_QUADS + LANES - 1u) / LANES; turn++) {
+      let row = (turn * LANES + lane) / OWN_QUADS;
+      let quad = (turn * LANES + lane) % OWN_QUADS;
+      if (UNIT_M * OWN_QUADS % LANES == 0u || row < UNIT_M) {
+        let value = bitcast<vec4f>(words[results + row * RESULT_LINE + quad]);
+        store_inside(group.y * TILE_M + (first_m + m) * UNIT_M + row, first_quad + quad, group.z, value);
+      }
+    }
+    workgroupBarrier();
   }
-  workgroupBarrier();
-  {% endfor %}
 }

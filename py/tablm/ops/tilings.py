@@ -10,6 +10,8 @@ from tablm.ops.launch import THREADS, one_thread_each
 from tablm.ops.tape import Tape
 from tablm.ops.tensor import Tensor
 
+DECODING = 2.5  # how much dearer a quantized weight is to stage than a plain number
+
 
 @dataclass(frozen=True)
 class Product:
@@ -43,6 +45,9 @@ class Tiling:
     """The settings of shaders/matmul/`kernel`.wgsl, which sees each field under its name."""
 
     transposes: ClassVar[bool] = True  # whether it takes transposed operands
+    # As measured on one core of an H200. Only their ratios matter.
+    products_per_ns: ClassVar[int] = 177
+    staging: ClassVar[int] = 8  # what it costs to bring in one number, counted in products
 
     tile_m: int  # the outputs of a workgroup
     tile_n: int
@@ -60,6 +65,11 @@ class Tiling:
     def bits(self) -> int:
         """Of the numbers that it multiplies."""
         return 32
+
+    def nanoseconds(self, quantized: bool) -> float:
+        """A guess at a workgroup's time for each number along k."""
+        staged = self.tile_m + self.tile_n * (DECODING if quantized else 1)
+        return (self.tile_m * self.tile_n + self.staging * staged) / self.products_per_ns
 
     def takes(self, task: Product) -> bool:
         return self.transposes or not (task.x_transposed or task.w_transposed)
@@ -114,6 +124,7 @@ class Register(Tiling):
 class Tile(Tiling):
     blocks_m: int  # the 4×4 blocks of a thread
     blocks_n: int
+    unrolled: bool = True
 
     @property
     def workgroup_bytes(self) -> int:
@@ -123,9 +134,10 @@ class Tile(Tiling):
 @dataclass(frozen=True)
 class Dot8(Tiling):
     transposes = False
+    products_per_ns = 370
 
-    rows: int  # the outputs of a thread
-    quads: int
+    rows: int  # in each of which a thread sums one quad
+    early: bool = True
 
     @property
     def workgroup_bytes(self) -> int:
@@ -147,9 +159,12 @@ class Dot8(Tiling):
 
 @dataclass(frozen=True)
 class Matrix(Tiling):
+    products_per_ns = 1500
+    staging = 38
+
     subgroups_m: int
     subgroups_n: int
-    stages: int
+    unrolled: bool  # a step's loop along k. That gains only where a subgroup has few sums
     lanes: int
     element: str
     unit: tuple[int, int, int]
@@ -158,7 +173,7 @@ class Matrix(Tiling):
     def workgroup_bytes(self) -> int:
         size = self.bits // 8
         padding = sum(max(self.depth, side) for side in (self.tile_m, self.tile_n)) * 16
-        staged = self.stages * ((self.tile_m + self.tile_n) * self.depth * size + padding)
+        staged = (self.tile_m + self.tile_n) * self.depth * size + padding
         results = self.subgroups_m * self.unit[0] * (4 * self.tile_n + 16 * self.subgroups_n)
         return max(staged, results)
 

@@ -1,6 +1,7 @@
 """The named variants of the matrix product, and which tiling of a variant suits a shape."""
 
 import functools
+import itertools
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -10,12 +11,20 @@ from tablm import gpu
 from tablm.errors import UnsupportedError
 from tablm.gpu import templates
 from tablm.gpu.adapter import MatrixUnit
-from tablm.gpu.view import ceil_div
+from tablm.gpu.view import ceil_div, round_up
 from tablm.ops.tilings import Dot8, Matrix, Plain, Product, Register, Stated, Tile, Tiling
 
-BUSY_WORKGROUPS = 128  # about what keeps a large GPU occupied
+# The large GPU that plans are made for. WebGPU does not tell the size of the real one.
+CORES = 128
+WAITING = 4  # nanoseconds for each number along k, in which a core waits for loads
+OVERHEAD = 64  # of starting a tile and storing it, as a length along k
+LAUNCH = 2500  # nanoseconds
+SUMS_PER_NS = 500  # partial sums that are stored, and read again
+MOST_PARTIAL_SUMS = 1 << 23  # more would cost a small GPU too much, which gains nothing by them
 SHORTEST_SPLIT = 256  # of k: below this, adding up the splits costs more than they gain
 LOW_TILE = 32  # rows, below which decoding the weights again costs more than empty rows do
+# Matrices along m, n and k; then subgroups along m.
+MATRIX_TILES = (16, 8, 2, 4), (16, 4, 4, 4), (8, 8, 2, 2), (8, 6, 4, 4), (8, 4, 4, 4), (4, 4, 2, 2)
 STATEMENT = re.compile(r"\{# variant: (.*?) #\}", re.DOTALL)
 
 Variant = Callable[[gpu.Device], list[Tiling]]  # its tilings for a device, the largest first
@@ -43,7 +52,7 @@ def _register(device: gpu.Device) -> list[Tiling]:
 def _dot8(device: gpu.Device) -> list[Tiling]:
     if "packed_4x8_integer_dot_product" not in device.language:
         raise UnsupportedError("it needs 8-bit dot products")
-    return [Dot8(rows, 64, 64, rows // 8, 1) for rows in (64, 32, 16)]
+    return [Dot8(rows, 64, 64, rows // 8) for rows in (64, 32, 16)]
 
 
 def _unit(device: gpu.Device) -> MatrixUnit:
@@ -54,15 +63,17 @@ def _unit(device: gpu.Device) -> MatrixUnit:
 
 def _matrix(device: gpu.Device) -> list[Tiling]:
     unit = _unit(device)
-    return [Matrix(64, 64, 32, 2, 2, 1, _fixed_lanes(device), *unit)]
+    return [Matrix(64, 64, 32, 2, 2, True, _fixed_lanes(device), *unit)]
 
 
 def _large_matrix(device: gpu.Device) -> list[Tiling]:
     """Counted in the adapter's units, as each of a subgroup's is unrolled and takes registers."""
     unit = _unit(device)
     (m, n, k), lanes = unit.shape, _fixed_lanes(device)
-    sizes = (8, 8, 4, 4), (4, 8, 4, 2), (4, 4, 2, 2)  # along m, n and k; then subgroups along m
-    return [Matrix(a * m, b * n, c * k, rows, 2, 1, lanes, *unit) for a, b, c, rows in sizes]
+    return [
+        Matrix(a * m, b * n, c * k, rows, 2, a * b < 64, lanes, *unit)
+        for a, b, c, rows in MATRIX_TILES
+    ]
 
 
 def _stated(device: gpu.Device, needs: Sequence[str] = (), **settings: Any) -> list[Tiling]:
@@ -129,7 +140,7 @@ def choose_grouped_tiling(task: Product, experts: int) -> Tiling:
         options = tilings(portable_variant(device), device)
     elif isinstance(last, Matrix):
         m, n, k = last.unit
-        options.append(Matrix(2 * m, 8 * n, 2 * k, 1, 4, 1, last.lanes, last.element, last.unit))
+        options.append(Matrix(2 * m, 8 * n, 2 * k, 1, 4, True, last.lanes, last.element, last.unit))
     most = max(LOW_TILE, task.m // experts // 2)
     return next((each for each in options if each.tile_m <= most), options[-1])
 
@@ -137,13 +148,26 @@ def choose_grouped_tiling(task: Product, experts: int) -> Tiling:
 def choose_tiling(task: Product, exact: bool) -> tuple[Tiling, int]:
     """The tiling for this product, and into how many parts to split k."""
     options = _options(task, exact)
+    if isinstance(options[0], Plain):
+        return options[0], 1
+    return _quickest(tuple(options), task.m, task.n, task.k, gpu.layout(task.w.dtype).quantized)
 
-    def workgroups(tiling: Tiling) -> int:
-        return ceil_div(task.m, tiling.tile_m) * ceil_div(task.n, tiling.tile_n)
 
-    if isinstance(options[0], Dot8):  # its lower tiles are only for passes of so few rows
-        options = [each for each in options if each.tile_m >= task.m][-1:] or options[:1]
-    tiling = next((each for each in options if workgroups(each) >= BUSY_WORKGROUPS), options[-1])
-    if isinstance(tiling, Plain):
-        return tiling, 1
-    return tiling, max(1, min(4 * BUSY_WORKGROUPS // workgroups(tiling), task.k // SHORTEST_SPLIT))
+@functools.lru_cache(maxsize=1024)
+def _quickest(
+    options: tuple[Tiling, ...], m: int, n: int, k: int, quantized: bool
+) -> tuple[Tiling, int]:
+    """On a large GPU, where a last wave of a few workgroups takes as long as a full one.
+
+    A small GPU has many waves of any tiling, so there the choice matters less.
+    """
+
+    def nanoseconds(plan: tuple[Tiling, int]) -> float:
+        tiling, splits = plan
+        waves = ceil_div(ceil_div(m, tiling.tile_m) * ceil_div(n, tiling.tile_n) * splits, CORES)
+        length = round_up(ceil_div(k, splits), tiling.depth) + OVERHEAD
+        adding = LAUNCH + splits * m * n / SUMS_PER_NS if splits > 1 else 0
+        return (waves * tiling.nanoseconds(quantized) + WAITING) * length + adding
+
+    most_splits = max(1, min(k // SHORTEST_SPLIT, MOST_PARTIAL_SUMS // (m * n), CORES))
+    return min(itertools.product(options, range(1, most_splits + 1)), key=nanoseconds)
