@@ -159,8 +159,8 @@ class Dot8(Tiling):
 
 @dataclass(frozen=True)
 class Matrix(Tiling):
-    products_per_ns = 1500
-    staging = 38
+    products_per_ns = 2400
+    staging = 90
 
     subgroups_m: int
     subgroups_n: int
