@@ -22,22 +22,16 @@ struct Block {
   terms: vec2f,
 }
 
-// The blocks of x, and then those of w.
-const STAGED = BLOCKS * (TILE_M + TILE_N);
-var<workgroup> lows: array<vec4u, STAGED>;
-var<workgroup> highs: array<vec4u, STAGED>;
-var<workgroup> terms: array<vec2f, STAGED>;
-
-fn staged(at: u32) -> Block { return Block(lows[at], highs[at], terms[at]); }
-
-{% for b, side, start in (x, tile_m, 0), (w, tile_n, depth // 32 * tile_m) %}
+{% for b, side in (x, tile_m), (w, tile_n) %}
+var<workgroup> bytes_{{ b.name }}: array<vec4u, 2u * STAGED_{{ b.name }}>; // low halves, then high
+var<workgroup> terms_{{ b.name }}: array<vec2f, STAGED_{{ b.name }}>;
 {% filter instance(b.name, operand=b.name) %}
 const SIDE = {{ side }}u;
-const START = {{ start }}u;
-const TURNS = (SIDE * BLOCKS + THREADS - 1u) / THREADS;
+const STAGED = BLOCKS * SIDE;
+const TURNS = (STAGED + THREADS - 1u) / THREADS;
 
 // Neighbouring threads multiply neighbouring slots, and a thread's quad of y takes four rows of w.
-fn row_of(slot: u32) -> u32 { return {{ "slot % THREADS_N * 4u + slot / THREADS_N" if start else "slot" }}; }
+fn row_of(slot: u32) -> u32 { return {{ "slot % THREADS_N * 4u + slot / THREADS_N" if b is sameas w else "slot" }}; }
 
 {% if b.layout.quantized %}
 // Where one byte value stands for zero, it is taken off here, and no offset is left.
@@ -72,33 +66,33 @@ fn fetch(tile: u32, k_step: u32, thread: u32) -> array<Block, TURNS> {
 fn stage(fetched: array<Block, TURNS>, thread: u32) {
   for (var turn = 0u; turn < TURNS; turn++) { // unroll
     let item = turn * THREADS + thread;
-    if (SIDE * BLOCKS % THREADS == 0u || item < SIDE * BLOCKS) {
-      let at = START + item % BLOCKS * SIDE + item / BLOCKS;
-      lows[at] = fetched[turn].low;
-      highs[at] = fetched[turn].high;
-      terms[at] = fetched[turn].terms;
+    if (STAGED % THREADS == 0u || item < STAGED) {
+      let at = item % BLOCKS * SIDE + item / BLOCKS;
+      bytes_{{ b.name }}[at] = fetched[turn].low;
+      bytes_{{ b.name }}[at + STAGED] = fetched[turn].high;
+      terms_{{ b.name }}[at] = fetched[turn].terms;
     }
   }
+}
+
+fn staged(block: u32, slot: u32) -> Block {
+  let at = block * SIDE + slot;
+  return Block(bytes_{{ b.name }}[at], bytes_{{ b.name }}[at + STAGED], terms_{{ b.name }}[at]);
 }
 {% endfilter %}
 {% endfor %}
 
-// Four chains of dot products side by side, so that none waits for itself.
-fn plus_dots(so_far: vec4i, xs: vec4u, ws: array<vec4u, 4>) -> vec4i {
-  var dots = so_far;
-  for (var word = 0u; word < 4u; word++) { // unroll
-    for (var n = 0u; n < 4u; n++) { dots[n] = dot4I8Packed(xs[word], ws[n][word]) + dots[n]; } // unroll
-  }
-  return dots;
+fn dot16(a: vec4u, b: vec4u, start: i32) -> i32 {
+  return start + dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
 }
 
-fn plus_products(sums: vec4f, xs: Block, ws: array<Block, 4>) -> vec4f {
-  let firsts = vec4f(ws[0].terms.x, ws[1].terms.x, ws[2].terms.x, ws[3].terms.x);
-  let seconds = vec4f(ws[0].terms.y, ws[1].terms.y, ws[2].terms.y, ws[3].terms.y);
-  let low = plus_dots(vec4i(), xs.low, array(ws[0].low, ws[1].low, ws[2].low, ws[3].low));
-  let high = plus_dots(select(low, vec4i(), TWO_SCALES), xs.high, array(ws[0].high, ws[1].high, ws[2].high, ws[3].high));
-  let scaled = select(vec4f(high) * firsts, fma(vec4f(low), firsts, vec4f(high) * seconds), TWO_SCALES);
-  return fma(scaled, xs.terms.xxxx, select(sums, fma(-seconds, xs.terms.yyyy, sums), HAS_OFFSETS));
+fn plus_product(sum: f32, xs: Block, ws: Block) -> f32 {
+  let low = dot16(xs.low, ws.low, 0);
+  if (TWO_SCALES) {
+    return fma(fma(f32(low), ws.terms.x, f32(dot16(xs.high, ws.high, 0)) * ws.terms.y), xs.terms.x, sum);
+  }
+  let scaled = f32(dot16(xs.high, ws.high, low)) * ws.terms.x;
+  return fma(scaled, xs.terms.x, select(sum, fma(-ws.terms.y, xs.terms.y, sum), HAS_OFFSETS));
 }
 
 @compute @workgroup_size(THREADS)
@@ -108,28 +102,21 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) an
   let own = place_of_thread(thread);
   var sums: array<vec4f, OWN_ROWS>;
 
-{% if early %}
   var next_x = fetch_x(group.y, group.z * STEPS, thread);
   var next_w = fetch_w(group.x, group.z * STEPS, thread);
-{% endif %}
   for (var turn = 0u; turn < STEPS; turn++) {
-{% if not early %}
-    let next_x = fetch_x(group.y, group.z * STEPS + turn, thread);
-    let next_w = fetch_w(group.x, group.z * STEPS + turn, thread);
-{% endif %}
     stage_x(next_x, thread);
     stage_w(next_w, thread);
     workgroupBarrier();
-{% if early %}
     let next_step = group.z * STEPS + min(turn + 1u, STEPS - 1u);
     next_x = fetch_x(group.y, next_step, thread); // these loads travel while the sums are made
     next_w = fetch_w(group.x, next_step, thread);
-{% endif %}
     for (var block = 0u; block < BLOCKS; block++) { // unroll
       var ws: array<Block, 4>;
-      for (var n = 0u; n < 4u; n++) { ws[n] = staged(START_w + block * TILE_N + n * THREADS_N + own.y); } // unroll
+      for (var n = 0u; n < 4u; n++) { ws[n] = staged_w(block, n * THREADS_N + own.y); } // unroll
       for (var m = 0u; m < OWN_ROWS; m++) { // unroll
-        sums[m] = plus_products(sums[m], staged(block * TILE_M + m * THREADS_M + own.x), ws);
+        let xs = staged_x(block, m * THREADS_M + own.x);
+        for (var n = 0u; n < 4u; n++) { sums[m][n] = plus_product(sums[m][n], xs, ws[n]); } // unroll
       }
     }
     workgroupBarrier();

@@ -135,7 +135,8 @@ fn main(
     let next_step = group.z * STEPS + min(turn + 1u, STEPS - 1u);
     let next_x = fetch_x(group.y, next_step, thread); // these loads travel while the sums are made
     let next_w = fetch_w(group.x, next_step, thread);
-    for (var inner = 0u; inner < DEPTH / UNIT_K; inner++) {{ "{ // unroll" if unrolled else "{" }}
+    // Large tiles were slower with this loop unrolled, and small ones no faster.
+    for (var inner = 0u; inner < DEPTH / UNIT_K; inner++) {
       var rights: array<Right, OWN_N>;
       for (var n = 0u; n < OWN_N; n++) { // unroll
         let at = START_w + (first_n + n) * NEXT_OUTER_w + inner * NEXT_INNER_w;

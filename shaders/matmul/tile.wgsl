@@ -71,7 +71,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) an
     let next_step = group.z * STEPS + min(turn + 1u, STEPS - 1u);
     next_x = fetch_x(group.y, next_step, thread); // these loads travel while the sums are made
     next_w = fetch_w(group.x, next_step, thread);
-    for (var k_quad = 0u; k_quad < DEPTH / 4u; k_quad++) {{ "{ // unroll" if unrolled else "{" }}
+    for (var k_quad = 0u; k_quad < DEPTH / 4u; k_quad++) { // unroll
       var ws: array<mat4x4f, BLOCKS_N>;
       for (var n = 0u; n < BLOCKS_N; n++) { ws[n] = block_at_w(k_quad, n * THREADS_N + own.y); } // unroll
       for (var block = 0u; block < BLOCKS_M; block++) { // unroll

@@ -1,5 +1,6 @@
 """Every variant of the matrix product against NumPy in float64, on a GPU that has its feature."""
 
+from dataclasses import replace
 from itertools import cycle
 
 import pytest
@@ -69,7 +70,10 @@ async def test_the_register_tile_with_subgroups_of_four(matrix):
 async def test_tilings_with_several_tiles_and_uneven_splits(variant, matrix):
     x, bias = normal(131, matrix.values.shape[1]), normal(261)
     tilings = variants.tilings(variant, await gpu.device())
-    for tiling in tilings[-1:] if variant == "matrix-large" else tilings:
+    if variant == "matrix-large":  # quick to compile, and its threads cannot share w out evenly
+        m, n, _ = tilings[0].unit
+        tilings = [replace(tilings[0], tile_m=4 * m, tile_n=6 * n, depth=32)]
+    for tiling in tilings:
 
         def split_product(x, w, bias, tiling=tiling):
             y = Tensor.empty((131, 261))

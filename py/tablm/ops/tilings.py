@@ -124,7 +124,6 @@ class Register(Tiling):
 class Tile(Tiling):
     blocks_m: int  # the 4×4 blocks of a thread
     blocks_n: int
-    unrolled: bool = True
 
     @property
     def workgroup_bytes(self) -> int:
@@ -137,7 +136,6 @@ class Dot8(Tiling):
     products_per_ns = 370
 
     rows: int  # in each of which a thread sums one quad
-    early: bool = True
 
     @property
     def workgroup_bytes(self) -> int:
@@ -164,7 +162,6 @@ class Matrix(Tiling):
 
     subgroups_m: int
     subgroups_n: int
-    unrolled: bool  # a step's loop along k. That gains only where a subgroup has few sums
     lanes: int
     element: str
     unit: tuple[int, int, int]

@@ -24,7 +24,7 @@ MOST_PARTIAL_SUMS = 1 << 23  # more would cost a small GPU too much, which gains
 SHORTEST_SPLIT = 256  # of k: below this, adding up the splits costs more than they gain
 LOW_TILE = 32  # rows, below which decoding the weights again costs more than empty rows do
 # Matrices along m, n and k; then subgroups along m.
-MATRIX_TILES = (16, 8, 2, 4), (16, 4, 4, 4), (8, 8, 2, 2), (8, 6, 4, 4), (8, 4, 4, 4), (4, 4, 2, 2)
+MATRIX_TILES = (16, 8, 2, 4), (16, 4, 4, 4), (8, 8, 4, 4), (8, 6, 4, 4), (8, 4, 4, 4), (4, 4, 2, 2)
 STATEMENT = re.compile(r"\{# variant: (.*?) #\}", re.DOTALL)
 
 Variant = Callable[[gpu.Device], list[Tiling]]  # its tilings for a device, the largest first
@@ -63,17 +63,14 @@ def _unit(device: gpu.Device) -> MatrixUnit:
 
 def _matrix(device: gpu.Device) -> list[Tiling]:
     unit = _unit(device)
-    return [Matrix(64, 64, 32, 2, 2, True, _fixed_lanes(device), *unit)]
+    return [Matrix(64, 64, 32, 2, 2, _fixed_lanes(device), *unit)]
 
 
 def _large_matrix(device: gpu.Device) -> list[Tiling]:
     """Counted in the adapter's units, as each of a subgroup's is unrolled and takes registers."""
     unit = _unit(device)
     (m, n, k), lanes = unit.shape, _fixed_lanes(device)
-    return [
-        Matrix(a * m, b * n, c * k, rows, 2, a * b < 64, lanes, *unit)
-        for a, b, c, rows in MATRIX_TILES
-    ]
+    return [Matrix(a * m, b * n, c * k, rows, 2, lanes, *unit) for a, b, c, rows in MATRIX_TILES]
 
 
 def _stated(device: gpu.Device, needs: Sequence[str] = (), **settings: Any) -> list[Tiling]:
@@ -144,7 +141,7 @@ def choose_grouped_tiling(task: Product, experts: int) -> Tiling:
         options = tilings(portable_variant(device), device)
     elif isinstance(last, Matrix):
         m, n, k = last.unit
-        options.append(Matrix(2 * m, 8 * n, 2 * k, 1, 4, True, last.lanes, last.element, last.unit))
+        options.append(Matrix(2 * m, 8 * n, 2 * k, 1, 4, last.lanes, last.element, last.unit))
     most = max(LOW_TILE, task.m // experts // 2)
     return next((each for each in options if each.tile_m <= most), options[-1])
 
