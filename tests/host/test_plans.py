@@ -12,7 +12,8 @@ from tablm.engine.sampling import Draws, Sampling
 from tablm.generation import stepping
 from tablm.generation.decoding import Decoding
 from tablm.generation.scheduler import Scheduler
-from tablm.ops import table
+from tablm.ops import Tensor, table, variants
+from tablm.ops.tilings import Product
 from tests.host import paper_gpu
 from tests.host.paper_gpu import PaperDevice, engine_of
 from tests.host.test_dataset import synchronous
@@ -157,3 +158,19 @@ async def test_requests_that_do_not_fit_together_take_turns(monkeypatch):
     assert [tokens for tokens, _ in replies] == [[*range(3, 93)]] * 3
     assert max(map(len, passes)) == 2
     assert len(scheduler.engine.cache.room.states[0].pool) == 3  # what one needs by itself
+
+
+@pytest.mark.parametrize("variant", ["matrix-large", "dot8", "tile"])
+def test_a_product_is_split_only_while_its_tiles_are_few(variant):
+    arena = gpu.Arena(PaperDevice())
+    arena.variants = {"quantized": variant}
+
+    def plan(m, n, k):
+        task = Product(Tensor.empty((m, k)), Tensor.empty((n, k), "Q4_K"))
+        with gpu.Trace(arena, exact=False):
+            return variants.choose_tiling(task, exact=False)
+
+    (low, many), (tall, one) = plan(32, 1536, 12288), plan(4096, 12288, 1536)
+    assert low.tile_m < tall.tile_m
+    assert one == 1 < many <= 12288 // variants.SHORTEST_SPLIT
+    assert plan(32, 64, 256)[1] == 1

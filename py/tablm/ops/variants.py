@@ -21,6 +21,7 @@ OVERHEAD = 64  # of starting a tile and storing it, as a length along k
 LAUNCH = 2500  # nanoseconds
 SUMS_PER_NS = 500  # partial sums that are stored, and read again
 MOST_PARTIAL_SUMS = 1 << 23  # more would cost a small GPU too much, which gains nothing by them
+
 SHORTEST_SPLIT = 256  # of k: below this, adding up the splits costs more than they gain
 LOW_TILE = 32  # rows, below which decoding the weights again costs more than empty rows do
 # Matrices along m, n and k; then subgroups along m.
