@@ -109,7 +109,7 @@ class Entry:
     async def obtain(
         self, file_id: str, span: range, download: Callable[[], Awaitable[Scratch]]
     ) -> Scratch | Piece:
-        """What `download` gives, once it is stored; or the piece if another tab has just stored it."""
+        """What `download` gives, once stored; or the piece, if another tab has just stored it."""
         name = piece_name(file_id, span)
         if self._early is not None:
             data = await download()
