@@ -20,7 +20,7 @@ from tablm.nn.recurrent import ROUTE_WORDS
 from tablm.ops import Tensor, drafts
 from tablm.ops.sample import CORRECTED, RANKED, recall
 
-STEP_DISPATCHES_PER_SUBMIT = 512  # they are short, and the GPU rests 40 µs between submits
+STEP_DISPATCHES_PER_SUBMIT = 1024  # they are short, and the GPU rests 40 µs between submits
 
 
 def logits(network: nn.Network, batch: nn.Batch) -> dict[str, Tensor]:
