@@ -30,11 +30,11 @@ class Linear(Module):
         self.weight = parameter(outputs, inputs, init=init)
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = ops.matmul(x, self.weight)
         if self in _adapted:
-            a, b, scale = _adapted[self]
-            y = y + ops.matmul(ops.matmul(x, a) * scale, b)
-        return self._noted(x, y)
+            from tablm.ops.low_rank import adapted_matmul  # late, as few models have an adapter
+
+            return self._noted(x, adapted_matmul(x, self.weight, *_adapted[self]))
+        return self._noted(x, ops.matmul(x, self.weight))
 
 
 class BiasedLinear(Linear):

@@ -17,28 +17,35 @@ from tablm.training.trainer import Trainer
 T = TypeVar("T", bound=Trainer)
 
 
+async def allocate(
+    config: Settings, variants: dict[str, str], build: Callable[[Any, gpu.Arena], T]
+) -> T:
+    arena = gpu.Arena(await gpu.device(), config.memory_limit)
+    arena.variants = variants
+    try:
+        trainer = build(config, arena)
+        await arena.settle()
+    except BaseException:
+        arena.close()
+        raise
+    return trainer
+
+
 async def reserve(
     config: Settings, variants: dict[str, str], build: Callable[[Any, gpu.Arena], T]
 ) -> T:
-    async def allocate(config: Settings) -> T:
-        arena = gpu.Arena(await gpu.device(), config.memory_limit)
-        arena.variants = variants
-        try:
-            trainer = build(config, arena)
-            await arena.settle()
-        except BaseException:
-            arena.close()
-            raise
-        return trainer
-
+    """As `allocate`, but a refusal says what would fit."""
     try:
-        return await allocate(config)
+        return await allocate(config, variants, build)
     except OutOfMemoryError as refusal:
         cause = str(refusal)
     last_try = "the smallest preset" if isinstance(config, Config) else "the shortest context"
     advice = f"Not even {last_try} does."
     for suggestion, smaller in _smaller(config):
-        with contextlib.suppress(OutOfMemoryError), (await allocate(smaller)).arena as arena:
+        with (
+            contextlib.suppress(OutOfMemoryError),
+            (await allocate(smaller, variants, build)).arena as arena,
+        ):
             advice = f"This would, in {arena.bytes_held / 1e6:,.0f} MB: {suggestion}."
             break
     raise OutOfMemoryError(f"This run does not fit on the GPU. {cause} {advice}")

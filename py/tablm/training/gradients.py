@@ -18,12 +18,17 @@ Gradients = dict[str, Tensor]
 
 
 def value_and_grad(
-    function: Callable[..., Any], weights: Mapping[str, Tensor], *, recompute: bool = False
+    function: Callable[..., Any],
+    weights: Mapping[str, Tensor],
+    *,
+    recompute: bool = False,
+    spare_bytes: int = 0,
 ) -> Callable[..., tuple[Any, Gradients]]:
     """A function that gives what `function` does, and its gradient for each of `weights`.
 
-    function   gives one number, or a tuple that starts with one
-    recompute  keeps only what `nn.expose` names layer.N, and makes the rest again when needed
+    function     gives one number, or a tuple that starts with one
+    recompute    keeps only what `nn.expose` names layer.N, and makes the rest again when needed
+    spare_bytes  with `recompute`, how much of the rest it keeps all the same: the costliest first
     """
     if not callable(function) or not isinstance(weights, Mapping):
         raise UsageError("value_and_grad takes a function, and then weights by name.")
@@ -46,7 +51,9 @@ def value_and_grad(
                 gradients[name] = ops.formula(*parts, into=whole)
         if recompute:
             ends = [x for name, x in tape.named.items() if re.fullmatch(r"layer\.\d+", name)]
-            tape.dispatches[start:] = recomputing.recompute(tape.dispatches[start:], ends, forward)
+            tape.dispatches[start:] = recomputing.recompute(
+                tape.dispatches[start:], ends, forward, gradients.values(), spare_bytes
+            )
             tape.conversions.clear()
         tape.is_training = False
         return result, gradients

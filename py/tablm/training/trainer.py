@@ -27,6 +27,7 @@ class Trainer(ABC):
 
     network: nn.Network
     recomputes: ClassVar[bool] = False
+    spare_bytes = 0  # see `value_and_grad`
 
     def __init__(self, config: Settings, weights: Weights, own_loss: Loss | None) -> None:
         self.config, self.weights, self.own_loss = config, weights, own_loss
@@ -79,7 +80,9 @@ class Trainer(ABC):
         def mean_loss() -> Tensor:
             return (self._measured("loss", self._losses(self._checked_loss)) * self._shares).sum()
 
-        _, gradients = value_and_grad(mean_loss, self.weights, recompute=self.recomputes)()
+        _, gradients = value_and_grad(
+            mean_loss, self.weights, recompute=self.recomputes, spare_bytes=self.spare_bytes
+        )()
         self.optimizer.store(gradients, self._adding if self.config.accumulation > 1 else None)
 
     def _plan_all(self) -> None:

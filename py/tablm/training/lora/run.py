@@ -1,11 +1,13 @@
 """A fine-tuning run."""
 
+import contextlib
 import functools
 import weakref
 
 from tablm import gpu
 from tablm.engine import Engine
 from tablm.engine.adapter import Adapter
+from tablm.errors import OutOfMemoryError
 from tablm.formats.adapter_files import Head, Pair
 from tablm.generation import Model
 from tablm.training import fit
@@ -18,13 +20,24 @@ from tablm.training.run import Run
 from tablm.training.store import RunStore
 from tablm.training.trainer import Loss
 
+USUAL_SPARE_BYTES = 256 << 20
+
 
 async def reserve(
     base: Model, config: FinetuneConfig, variants: dict[str, str], loss: Loss | None
 ) -> AdapterTrainer:
+    """With as much memory for kept activations as the limit leaves, or else a modest amount."""
     async with base.alone() as engine:
         build = functools.partial(TRAINERS[config.method], engine, loss)
-        return await fit.reserve(config, variants, build)
+        spare = USUAL_SPARE_BYTES
+        if config.memory_limit:
+            with (await fit.reserve(config, variants, functools.partial(build, 0))).arena as least:
+                spare = config.memory_limit - least.bytes_held
+        for share in 1, 0.8:  # a kept value may hold a buffer that is larger than itself
+            with contextlib.suppress(OutOfMemoryError):
+                keeping = functools.partial(build, int(share * spare))
+                return await fit.allocate(config, variants, keeping)
+        return await fit.reserve(config, variants, functools.partial(build, 0))
 
 
 class FinetuningRun(Run):

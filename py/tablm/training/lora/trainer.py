@@ -18,7 +18,8 @@ from tablm.training.lora.packing import COUNTED, LEARNED, POSITIONS, TARGETS, TO
 from tablm.training.trainer import Batch, Loss, Trainer
 from tablm.training.weights import STEADY_LOSS_SCALE, Weights
 
-CHUNK_LOGITS = 1 << 24  # at a time: 64 rows of Gemma's
+CHUNK_LOGITS = 1 << 24  # at a time, at least: 64 rows of Gemma's
+MOST_CHUNKS = 8  # as each reads the head's weights twice
 HEAD = "score.weight"
 
 
@@ -29,8 +30,14 @@ class AdapterTrainer(Trainer):
     recomputes = True
 
     def __init__(
-        self, base: Engine, loss: Loss | None, config: FinetuneConfig, arena: gpu.Arena
+        self,
+        base: Engine,
+        loss: Loss | None,
+        spare_bytes: int,
+        config: FinetuneConfig,
+        arena: gpu.Arena,
     ) -> None:
+        self.spare_bytes = spare_bytes
         # Not `arena.lender`: with the base closed, the adapter must still be read and saved.
         self.network, self._base_arena = base.network, base.arena
         linears = self.network.linears()
@@ -76,8 +83,10 @@ class AdapterTrainer(Trainer):
         def chunk(part: Tensor, first: int) -> Tensor:
             return loss(self.network.logits_of(part), self._targets.column_range(first, part.rows))
 
-        rows = round_up(CHUNK_LOGITS // self.network.vocab_size or 1, 64)  # so ids can be bound
-        return autograd.row_by_row(chunk, hidden, rows)
+        vocab_size = self.network.vocab_size
+        rows = max(CHUNK_LOGITS // vocab_size, self.rows // MOST_CHUNKS)
+        rows = min(rows, self.arena.device.binding_limit // (8 * vocab_size))
+        return autograd.row_by_row(chunk, hidden, round_up(rows or 1, 64))  # so ids can be bound
 
     def _losses(self, loss: Loss) -> Tensor:
         return self._of_logits(self._hidden(self.low_ranks), loss)
