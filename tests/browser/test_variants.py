@@ -5,11 +5,13 @@ from itertools import cycle
 import pytest
 
 import tablm
-from tablm import gpu, ops
+from tablm import autograd, gpu, ops
 from tablm.ops import Tensor, variants
+from tablm.ops.low_rank import adapted_matmul
 from tablm.ops.matmul import launch, product
+from tablm.ops.tape import Tape
 from tablm.ops.tilings import Product
-from tests.browser.support import error, normal, pretend, run
+from tests.browser.support import error, normal, place, pretend, run
 from tests.browser.test_matmul import every_type, rounded, some_types, type_cases
 
 # Rounding to f16 costs 3e-4, and rounding 32 normal numbers to bytes 5e-3, or 8e-3 on both sides.
@@ -108,6 +110,27 @@ async def test_a_gradient_passes_through_every_quantized_type(matrix):
 async def test_matrices_with_transposed_quantized_weights(matrix):
     x = normal(19, 45)
     assert error(await run(backwards, x, matrix, variant="matrix-large"), x @ matrix.values) < 6e-4
+
+
+@pytest.mark.targets("dawn")
+@some_types(("Q4_K", 264, 256))
+async def test_an_adapter_merged_for_matrix_units(matrix):
+    size = matrix.values.std()
+    x, dy, a, b = normal(52, 256), normal(52, 264), normal(3, 256), normal(264, 3) * float(size)
+    with gpu.Arena(await gpu.device()) as arena:
+        arena.variants = {"dense": "matrix-large"}
+        seed, w, *learning = [await place(arena, each) for each in (dy, matrix, x, a, b)]
+        wanted = dict(zip("xab", learning, strict=True))
+        with Tape(arena) as tape, tape.precision("products"):
+            y = adapted_matmul(wanted["x"], w, wanted["a"], wanted["b"], 0.5)
+            found = {"y": y, **dict(autograd.gradients(tape, y, seed, wanted))}
+        program = await gpu.Program.build(tape, found.values())
+        program.run()
+        assert sum(step.kernel == "matmul/merge_low_rank" for step in program.dispatches) == 2
+        x, dy, merged = x.astype(float), dy.astype(float), matrix.values + 0.5 * b @ a
+        expected = x @ merged.T, dy @ merged, 0.5 * (dy @ b).T @ x, 0.5 * dy.T @ x @ a.T
+        for name, values in zip("yxab", expected, strict=True):
+            assert error((await arena.read(found[name])).astype(float), values) < 6e-4, name
 
 
 @pytest.mark.targets("dawn")
