@@ -115,23 +115,25 @@ class Program:
 
 
 def lend_buffers(dispatches: Sequence[Dispatch], kept: Collection[Storage], arena: Arena) -> None:
-    """Give each temporary a scratch buffer, from its first use to its last."""
-    uses = [
-        dict.fromkeys(view.storage for view in (*step.inputs(), *step.outputs()))
-        for step in dispatches
-    ]
-    last_use = {storage: index for index, storages in enumerate(uses) for storage in storages}
-    idle = list(arena.scratch)
-    loans: dict[Storage, Storage] = {}
-    for index, storages in enumerate(uses):
-        for storage in storages:
-            if storage.space == "storage" and not storage.lasting and storage not in loans:
-                _check_written(dispatches[index], storage)
-                loans[storage] = _take(idle, storage.size, arena)
-                storage.buffer = loans[storage].buffer
-        idle += [
-            loans[s] for s in storages if s in loans and last_use[s] == index and s not in kept
-        ]
+    """Give each temporary a scratch buffer, from its first use to its last.
+
+    The largest choose first, so that smaller ones fill the times at which their buffers are idle.
+    """
+    first, last = dict[Storage, int](), dict[Storage, int]()
+    for index, step in enumerate(dispatches):
+        for storage in (view.storage for view in (*step.inputs(), *step.outputs())):
+            if storage.space == "storage" and not storage.lasting:
+                if first.setdefault(storage, index) == index:
+                    _check_written(step, storage)
+                last[storage] = len(dispatches) if storage in kept else index
+    busy = dict.fromkeys(sorted(arena.scratch, key=lambda each: each.size), 0)  # a bit a dispatch
+    for storage in sorted(first, key=lambda each: -each.size):
+        span = (2 << last[storage]) - (1 << first[storage])
+        idle = (each for each, bits in busy.items() if each.size >= storage.size and not bits & span)
+        if not (lent := next(idle, None)):
+            arena.scratch.append(lent := arena.allocate(storage.size, "An intermediate result"))
+        busy[lent] = busy.get(lent, 0) | span
+        storage.buffer = lent.buffer
 
 
 def _check_written(first_user: Dispatch, storage: Storage) -> None:
@@ -142,14 +144,3 @@ def _check_written(first_user: Dispatch, storage: Storage) -> None:
             "and keep that in an attribute of the network, or in a list, tuple or dict there. "
             "Under `tablm.jit`, first give its module to `tablm.trainable`."
         )
-
-
-def _take(idle: list[Storage], size: int, arena: Arena) -> Storage:
-    # A small value in a much larger buffer would force the next large value to allocate.
-    fitting = [storage for storage in idle if size <= storage.size <= 2 * size + 16]
-    if fitting:
-        best = min(fitting, key=lambda storage: storage.size)
-        idle.remove(best)
-        return best
-    arena.scratch.append(arena.allocate(size, "An intermediate result"))
-    return arena.scratch[-1]
