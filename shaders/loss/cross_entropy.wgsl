@@ -1,7 +1,7 @@
 // y = log Σ exp(logits) − logits[target], with no table of probabilities. One workgroup a row.
 {% from "common/team.wgsl" import reduction %}
-{{ reduction("row_max", "max", threads, threads) }}
-{{ reduction("row_sum", "sum", threads, threads) }}
+{{ reduction("row_max", "max", threads, threads, type="f32") }}
+{{ reduction("row_sum", "sum", threads, threads, type="f32") }}
 
 fn logit(row: u32, quad: u32) -> vec4f {
   let inside = 4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u({{ logits.width }}u);
@@ -13,17 +13,17 @@ fn main(
   @builtin(workgroup_id) group: vec3u,
   @builtin(local_invocation_index) thread: u32,
 ) {
-  var peaks = vec4f(-1e30);
-  for (var quad = thread; quad < {{ logits.quads }}u; quad += {{ threads }}u) {
-    peaks = max(peaks, logit(group.y, quad));
-  }
-  peaks = row_max(peaks, thread);
-  let peak = max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
+  // One pass: a thread's sums are relative to the largest logit that it has seen.
+  var own_peak = -1e30;
   var sums = vec4f();
   for (var quad = thread; quad < {{ logits.quads }}u; quad += {{ threads }}u) {
-    sums += exp(logit(group.y, quad) - peak);
+    let x = logit(group.y, quad);
+    let higher = max(own_peak, max(max(x.x, x.y), max(x.z, x.w)));
+    sums = sums * exp(own_peak - higher) + exp(x - higher);
+    own_peak = higher;
   }
-  let log_sum = peak + log(dot(row_sum(sums, thread), vec4f(1.0)));
+  let peak = row_max(own_peak, thread);
+  let log_sum = peak + log(row_sum(dot(sums, vec4f(exp(own_peak - peak))), thread));
   if (thread == 0u) {
     let wanted = targets[group.y];
     store_log_sums(group.y, 0u, vec4f(log_sum));

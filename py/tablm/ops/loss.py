@@ -3,8 +3,12 @@
 from tablm import gpu
 from tablm.ops.embed import check_ids
 from tablm.ops.launch import THREADS, on_software, one_thread_each, team_size
+
 from tablm.ops.tape import like, remember
 from tablm.ops.tensor import Tensor
+
+
+MOST = 256
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
@@ -16,7 +20,7 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
         (1, logits.rows, 1),
         reads={"logits": logits, "targets": targets},
         writes={"y": losses, "log_sums": log_sums},
-        threads=team_size(logits.quads, 4 if on_software() else 256),
+        threads=team_size(logits.quads, 4 if on_software() else MOST),
     )
 
     def backward(dy: Tensor) -> tuple[Tensor]:

@@ -19,7 +19,7 @@ from tablm.training.trainer import Batch, Loss, Trainer
 from tablm.training.weights import STEADY_LOSS_SCALE, Weights
 
 CHUNK_LOGITS = 1 << 24  # at a time, at least: 64 rows of Gemma's
-MOST_CHUNKS = 8  # as each reads the head's weights twice
+MOST_CHUNKS = 16  # as each reads the head's weights twice
 HEAD = "score.weight"
 
 
