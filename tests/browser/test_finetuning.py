@@ -9,7 +9,8 @@ import pytest
 
 import tablm
 from tablm.formats.adapter_files import Pair
-from tablm.training.lora import finetuning, trainer
+from tablm.training.lora import FinetuneConfig, finetuning, trainer
+from tablm.training.lora import run as lora_run
 from tests.browser.runs import delete_all_runs, downloaded, picked, read, state_bytes
 from tests.browser.support import error, golden, shared_model
 from tests.oracles import adapter_cases as cases
@@ -47,6 +48,7 @@ async def check_gradients(model, expected, gate, **settings):
 @each_model
 async def test_gradients_match_peft(models, adapters, name, monkeypatch):
     monkeypatch.setattr(trainer, "CHUNK_LOGITS", 1)  # so that the examples span two chunks
+    monkeypatch.setattr(lora_run, "USUAL_SPARE_BYTES", 0)
     model = await shared_model(models, name)
     expected = await golden(adapters, f"adapter-{name}")
     run = await check_gradients(model, expected, 1e-3, targets=["all", "in_proj_a", "in_proj_b"])
@@ -54,6 +56,27 @@ async def test_gradients_match_peft(models, adapters, name, monkeypatch):
     mixed = sum(step.kernel in ("attention/forward", "delta_net/packed/gates") for step in steps)
     assert mixed == 2 * len(model.engine.network.blk)  # each layer is computed again
     assert max(step.reads["logits"].rows for step in steps if "logits" in step.reads) == 64
+
+
+async def test_spare_memory_saves_recomputing(models, adapters, monkeypatch):
+    model, held, products = await shared_model(models, "llama"), [], []
+
+    async def reserve(limit=None):
+        config = FinetuneConfig(rank=cases.RANK, context=128, precision="f32", memory_limit=limit)
+        each = await lora_run.reserve(model, config, {}, None)
+        held.append(each.arena.bytes_held)
+        products.append(sum("k" in step.constants for step in each._plans["gradients"]))
+        each.arena.close()
+
+    await reserve()
+    monkeypatch.setattr(lora_run, "USUAL_SPARE_BYTES", 0)
+    await reserve()
+    await reserve(limit := held[1] + 300_000)
+    assert held[1] < held[2] <= limit < held[0]
+    assert products[1] > products[2] > products[0]
+    await check_gradients(model, await golden(adapters, "adapter-llama"), 1e-3, memory_limit=limit)
+    with pytest.raises(tablm.OutOfMemoryError, match=r"This would, in [1-9] MB: context=64"):
+        await reserve(held[1] - 1)
 
 
 @each_model

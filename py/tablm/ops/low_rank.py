@@ -11,7 +11,8 @@ from tablm.ops.tilings import Matrix, Product, as_halves
 from tablm.ops.variants import choose_tiling
 
 ROWS_PER_RANK = 16  # from which merging costs little beside the product
-MERGED_ROWS, MERGING_THREADS = 4, 32
+MERGING_THREADS = 4, 16
+BITS = TRANSPOSE = True
 THIN = 4, 1, 4, 1024, 256
 
 
@@ -25,10 +26,10 @@ def adapted_matmul(x: Tensor, w: Tensor, a: Tensor, b: Tensor, scale: float) -> 
         return matmul(x, w) + matmul(matmul(x, a) * scale, b)
     # What returns to the residual stream can overflow f16. What widens it comes from a norm.
     y = Tensor.empty((x.rows, w.rows), "F16" if w.rows > w.width else "F32")
-    product(x, _merged(w, a, b, scale), y)
+    product(x, merged := _merged(w, a, b, scale), y)
 
     def backward(dy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        dx = product(dy, _merged(w, a, b, scale), like(x), w_transposed=True)
+        dx = product(dy, _merged(w, a, b, scale, True) if TRANSPOSE else merged, like(x), w_transposed=not TRANSPOSE)
         down, up = _thin(Product(x, a)), _thin(Product(dy, b, w_transposed=True))
         da, db = _thin(Product(up, x, True, True)), _thin(Product(dy, down, True, True))
         return dx, da * scale, db * scale
@@ -46,16 +47,18 @@ def _merging_pays(x: Tensor, w: Tensor, rank: int) -> bool:
     return isinstance(tiling, Matrix) and tiling.bits == 16
 
 
-def _merged(w: Tensor, a: Tensor, b: Tensor, scale: float) -> Tensor:
-    merged = Tensor.empty(w.shape, "F16")
+def _merged(w: Tensor, a: Tensor, b: Tensor, scale: float, transposed: bool = False) -> Tensor:
+    merged = Tensor.empty(w.shape[::-1] if transposed else w.shape, "F16")
+    threads_k, threads_n = MERGING_THREADS
     gpu.dispatch(
         "matmul/merge_low_rank",
-        (ceil_div(w.width // 16, MERGING_THREADS), w.rows // MERGED_ROWS, 1),
+        (ceil_div(w.width // 16, threads_k), ceil_div(w.rows // 4, threads_n), 1),
         reads={"w": w, "a": a, "b": b},
-        writes={"y": as_halves(merged)},
+        writes={"y": as_halves(merged) if BITS and not transposed else merged},
         scale=float(scale),
-        rows=MERGED_ROWS,
-        threads=MERGING_THREADS,
+        transposed=transposed,
+        threads_k=threads_k,
+        threads_n=threads_n,
     )
     return merged
 

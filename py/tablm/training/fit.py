@@ -42,11 +42,10 @@ async def reserve(
     last_try = "the smallest preset" if isinstance(config, Config) else "the shortest context"
     advice = f"Not even {last_try} does."
     for suggestion, smaller in _smaller(config):
-        with (
-            contextlib.suppress(OutOfMemoryError),
-            (await allocate(smaller, variants, build)).arena as arena,
-        ):
-            advice = f"This would, in {arena.bytes_held / 1e6:,.0f} MB: {suggestion}."
+        with contextlib.suppress(OutOfMemoryError):
+            trainer = await allocate(smaller, variants, build)  # its arena lasts only as long
+            advice = f"This would, in {trainer.arena.bytes_held / 1e6:,.0f} MB: {suggestion}."
+            trainer.arena.close()
             break
     raise OutOfMemoryError(f"This run does not fit on the GPU. {cause} {advice}")
 

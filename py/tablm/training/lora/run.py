@@ -31,8 +31,9 @@ async def reserve(
         build = functools.partial(TRAINERS[config.method], engine, loss)
         spare = USUAL_SPARE_BYTES
         if config.memory_limit:
-            with (await fit.reserve(config, variants, functools.partial(build, 0))).arena as least:
-                spare = config.memory_limit - least.bytes_held
+            least = await fit.reserve(config, variants, functools.partial(build, 0))
+            spare = config.memory_limit - least.arena.bytes_held
+            least.arena.close()
         for share in 1, 0.8:  # a kept value may hold a buffer that is larger than itself
             with contextlib.suppress(OutOfMemoryError):
                 keeping = functools.partial(build, int(share * spare))
