@@ -15,6 +15,9 @@ fn store_{{ b.name }}(row: u32, quad: u32, result: vec4f) {
   value = {{ expression }};
   {% endfor %}
   write_{{ b.name }}(row, quad, value);
+  {% if b.name == "y" and "copy" in bindings | map(attribute="name") %}
+  write_copy(row, quad, value);
+  {% endif %}
 }
 {% endmacro %}
 
@@ -161,6 +164,6 @@ const_assert {{ b.start }} == 0;
 {% include "elementwise/functions.wgsl" %}
 {% endif %}
 
-{% if bindings | selectattr("writable") | selectattr("dtype", "in", ["F16", "KV8"]) | list %}
+{% if packs or bindings | selectattr("writable") | selectattr("dtype", "in", ["F16", "KV8"]) | list %}
 {% include "common/pack.wgsl" %}
 {% endif %}

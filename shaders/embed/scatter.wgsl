@@ -14,8 +14,12 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
     if (ids[sorted[middle]] < id) { place = middle + 1u; } else { end = middle; }
   }
   var sum = vec4f();
-  for (; place < ROWS && ids[sorted[place]] == id; place++) {
-    sum += x(sorted[place], thread.x);
+  // Eight at a time, or a common token's loads would wait for each other one by one.
+  for (; place < ROWS && ids[sorted[place]] == id; place += 8u) {
+    for (var i = 0u; i < 8u; i++) {
+      let row = sorted[min(place + i, ROWS - 1u)];
+      sum += select(vec4f(), x(row, thread.x), (place + i < ROWS) & (ids[row] == id));
+    }
   }
   store_y(id, thread.x, sum);
 }

@@ -1,5 +1,5 @@
 // The gradient of rms.wgsl's x: with u = x · scale and g = dy · weight, y = scale (g − u mean(g u)).
-// A team of `lanes` threads takes one head, and leaves its scale for rms_weight_backward.wgsl.
+// A team of `lanes` threads takes one head, and leaves its scale for elementwise/column_sums.wgsl.
 {% from "common/team.wgsl" import reduction %}
 {% set quads = ceil_div(size, 4) %}
 {% set weighted = " * weight(0u, quad)" if weight is defined else "" %}

@@ -24,14 +24,16 @@ def stored(x, mixed):
     return x.astype(np.float16) if mixed and x.shape[-1] % 4 == 0 else x
 
 
-async def gradients(function, dy, *values, mixed=False):
+async def gradients(function, dy, *values, mixed=False, variant=None):
     """The gradients of sum(function(*values) · dy), for each value that holds floats."""
     with gpu.Arena(await gpu.device()) as arena:
+        arena.variants = {"dense": variant} if variant else {}
         seed, *tensors = [await place(arena, value) for value in (dy, *values)]
         wanted = {str(i): tensor for i, tensor in enumerate(tensors) if tensor.dtype != "U32"}
         with Tape(arena, mixed=mixed) as tape:
             found = dict(autograd.gradients(tape, function(*tensors), seed, wanted))
         program = await fusion.build(tape, found.values())
+        assert not variant or any(step.constants.get("unit") for step in program.dispatches)
         for storage in arena.scratch:  # so that whatever a kernel leaves unwritten shows
             poison = Tensor(storage, (storage.size // 4,), "F32", 0, storage.size)
             arena.write(poison, np.full(poison.shape, np.nan, np.float32))
@@ -85,7 +87,7 @@ def attention_gradients(q, k, v, dy, scale, window):
     return [x.swapaxes(0, 1) for x in (dq, dk, dv)]
 
 
-async def check_attention(lengths, heads, key_heads, size, window, mixed):
+async def check_attention(lengths, heads, key_heads, size, window, mixed, variant=None):
     rows, scale = sum(lengths), 2 / size**0.5
     q, dy = (stored(normal(rows, heads, size, seed=seed), mixed) for seed in (0, 1))
     k, v = (stored(normal(rows, key_heads, size, seed=seed), mixed) for seed in (2, 3))
@@ -99,7 +101,8 @@ async def check_attention(lengths, heads, key_heads, size, window, mixed):
     sequences = zip(*(np.split(x, np.cumsum(lengths)[:-1]) for x in (q, k, v, dy)), strict=True)
     parts = [attention_gradients(*sequence, scale, window) for sequence in sequences]
     expected = [np.concatenate(each) for each in zip(*parts, strict=True)]
-    check(await gradients(attend, dy, q, k, v, positions, mixed=mixed), expected, mixed)
+    found = await gradients(attend, dy, q, k, v, positions, mixed=mixed, variant=variant)
+    check(found, expected, mixed)
 
 
 @both_plans
@@ -122,6 +125,17 @@ async def test_attention(lengths, heads, key_heads, size, window, mixed, softwar
 async def test_attention_as_the_tabgpt_preset_has_it(mixed, monkeypatch):
     await pretend(monkeypatch, is_software=False)
     await check_attention([128, 128], 2, 2, 48, None, mixed)
+
+
+@pytest.mark.targets("dawn")
+@pytest.mark.parametrize(
+    ("lengths", "heads", "key_heads", "size", "window"),
+    [([107, 37], 2, 2, 48, None), ([11, 101], 4, 2, 160, 70)],
+    ids=["small", "wide"],
+)
+async def test_attention_on_matrix_units(lengths, heads, key_heads, size, window, monkeypatch):
+    await pretend(monkeypatch, is_software=False)
+    await check_attention(lengths, heads, key_heads, size, window, True, "matrix")
 
 
 @both_plans
@@ -152,10 +166,10 @@ async def test_rms_norm(shape, weighted, mixed, software, monkeypatch):
 
 
 @both_precisions
-@pytest.mark.parametrize("interleaved", [False, True])
-async def test_rope(interleaved, mixed):
-    x, dy = (stored(normal(5, 3, 36, seed=seed), mixed) for seed in (0, 1))
-    positions = np.array([0, 1, 7, 511, 2047])
+@pytest.mark.parametrize(("interleaved", "rows"), [(False, 5), (True, 5), (True, 70)])
+async def test_rope(interleaved, rows, mixed):
+    x, dy = (stored(normal(rows, 3, 36, seed=seed), mixed) for seed in (0, 1))
+    positions = np.resize([0, 1, 7, 511, 2047], rows)
     angles = positions[:, None, None] * 1e4 ** (-np.arange(12) / 12)
     halves = slice(0, 12), slice(12, 24)
     real, imaginary = (slice(0, 24, 2), slice(1, 24, 2)) if interleaved else halves

@@ -42,6 +42,7 @@ def plan(
     graph = Graph(steps, kept, device)
     for rule in RULES:
         steps = rule(steps, graph)
+    steps = passes.fold_copies(steps, device.binding_count)
     lend_buffers(steps, kept, trace.arena)
     return steps
 

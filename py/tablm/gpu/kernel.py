@@ -93,7 +93,8 @@ class _Binder:
     def part(self, step: Dispatch, *, shared: bool) -> Variables:
         named = self._named(step, shared)
         if step.epilogue:
-            self.epilogues[named["y"].name] = self._expressions(step, _broadcast)
+            load = functools.partial(_broadcast, y=named["y"])
+            self.epilogues[named["y"].name] = self._expressions(step, load)
         return (*named.items(), *step.constants.items())
 
     def stage(self, step: Dispatch) -> Variables:
@@ -133,9 +134,11 @@ def binding_count(step: Dispatch) -> int:
     return len(specialize(step)[1])
 
 
-def _broadcast(operand: Binding) -> str:
+def _broadcast(operand: Binding, y: Binding) -> str:
+    """A narrower operand is one number, or else one head."""
     name, row = operand.name, "row" if operand.rows > 1 else "0u"
-    return f"{name}({row}, quad)" if operand.width > 1 else f"{name}({row}, 0u).xxxx"
+    quad = f"quad % {operand.quads}u" if operand.width < y.width else "quad"
+    return f"{name}({row}, {quad})" if operand.width > 1 else f"{name}({row}, 0u).xxxx"
 
 
 def bound_range(view: View) -> tuple[int, int]:
@@ -156,5 +159,6 @@ def source(kernel: Kernel, may_be_wider: bool = False) -> str:
         "bindings": kernel.bindings,
         "epilogues": dict(kernel.epilogues),
         "has_formulas": bool(kernel.epilogues or prologue),
+        "packs": "pack_halves" in body,
     }
     return f"{body}\n\n{templates.render('common/bindings', accessors)}"

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tablm.gpu import grids
+from tablm.gpu.layout import layout
 from tablm.gpu.trace import FORMULA_KERNEL, Dispatch, Formula
 from tablm.gpu.view import Storage, View
 
@@ -34,7 +35,7 @@ def fuse(
     readers = Counter(s for step in dispatches for s in {view.storage for view in step.inputs()})
     readers.update(outputs)
     writers: defaultdict[Storage, list[int]] = defaultdict(list)
-    last_use: defaultdict[Storage, int] = defaultdict(lambda: -1)
+    uses: defaultdict[Storage, list[tuple[int, View]]] = defaultdict(list)
     fused: list[Dispatch] = []
 
     def fold(step: Dispatch) -> list[int]:
@@ -48,7 +49,10 @@ def fuse(
         others = [view for view in operands if view is not newest]
         if any(writers[view.storage][-1:] >= places[:1] for view in others):
             return []
-        if not places or last_use[y.storage] >= places[0]:
+        if not places or any(
+            at in places or (at > places[0] and not _side_by_side(view, y))
+            for at, view in uses[y.storage]
+        ):
             return []
         hosts = [fused[place] for place in places]
         if not all(_can_host(host, newest, y, len(others), binding_count) for host in hosts):
@@ -68,8 +72,36 @@ def fuse(
         for view in step.writes.values():
             writers[view.storage] = sorted([*writers[view.storage], *places])
         for view in (*step.inputs(), *step.writes.values()):
-            last_use[view.storage] = max(last_use[view.storage], places[-1])
+            uses[view.storage] += [(place, view) for place in places]
     return fused
+
+
+def fold_copies(dispatches: Sequence[Dispatch], binding_count: int) -> list[Dispatch]:
+    """A kernel whose result is needed both as f32 and as f16 stores it twice."""
+    writers = Counter(view.storage for step in dispatches for view in step.outputs())
+    places: dict[Storage, int] = {}
+    folded: list[Dispatch] = []
+    for step in dispatches:
+        match step.kernel, step.epilogue:
+            case "elementwise/formula", [Formula("{0}", [View() as x])] if x.storage in places:
+                host, y = folded[places[x.storage]], step.writes["y"]
+                if (
+                    writers[x.storage] == writers[y.storage] == 1
+                    and not (y.storage.lasting or host.parts or host.prologue)
+                    and _can_host(host, x, y, 1, binding_count)
+                ):
+                    folded[places.pop(x.storage)] = replace(host, writes={**host.writes, "copy": y})
+                    continue
+        places |= {view.storage: len(folded) for view in step.writes.values()}
+        folded.append(step)
+    return folded
+
+
+def _side_by_side(a: View, b: View) -> bool:
+    """Whether they are different columns of the same rows."""
+    left, right = sorted((a, b), key=lambda view: view.offset)
+    left_end, right_end = (v.offset + layout(v.dtype).row_bytes(v.width) for v in (left, right))
+    return a.stride == b.stride and left_end <= right.offset and right_end <= left.offset + a.stride
 
 
 def _can_host(host: Dispatch, operand: View, y: View, added: int, binding_count: int) -> bool:

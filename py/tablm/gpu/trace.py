@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from tablm.errors import OutOfMemoryError, UsageError, name_users_line
 from tablm.gpu.arena import Arena
-from tablm.gpu.view import View, ceil_div
+from tablm.gpu.view import Storage, View, ceil_div
 
 Grid = tuple[int, int, int]
 
@@ -78,7 +78,7 @@ class Trace:
     additions: Mapping[str, View] = field(default_factory=dict)  # to the values of those names
     calls: dict[Hashable, tuple[View, View]] = field(default_factory=dict)  # each module's x and y
     # By function and place, so that each is made only once.
-    conversions: dict[tuple[Any, Hashable], Any] = field(default_factory=dict)
+    conversions: dict[tuple[Any, Any], Any] = field(default_factory=dict)
     is_step: bool = False  # its rows are the next tokens of some sequences
     step_rows: int = 1  # of each sequence: its last token, and then those of a draft
     layer: Hashable = None  # that is being recorded
@@ -95,6 +95,11 @@ class Trace:
         self._open.pop()
         if isinstance(error, UsageError):
             name_users_line(error, frames)
+
+    def forget_copies(self, storage: Storage) -> None:
+        """It has been written to, so its conversions are stale."""
+        for key in [key for key in self.conversions if key[1][0] is storage]:
+            del self.conversions[key]
 
     @classmethod
     def is_open(cls) -> bool:

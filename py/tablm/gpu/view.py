@@ -27,6 +27,7 @@ class Storage:
     space: str = "storage"  # or "workgroup" or "private", for a value that stays in one dispatch
     hands: int = 1  # each row's quads are dealt out like cards, and stored one hand after another
     grows: bool = False  # it is bound whole, so kernels know nothing of its size: see `Arena.grow`
+    pooled: bool = False  # it holds many weights that learn, as rows of 1,024 f32
     arena: Any = None  # that allocated it
 
 

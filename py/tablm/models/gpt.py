@@ -19,8 +19,8 @@ class Attention(nn.Module):
         q = qkv.columns(0, x.width).heads(self.size)
         k = qkv.columns(x.width, self.kv_width).heads(self.size)
         v = qkv.columns(x.width + self.kv_width, self.kv_width).heads(self.size)
-        q = ops.rms_norm(ops.rope(q, batch.positions, self.rotation), None, QK_EPS)
-        k = ops.rms_norm(ops.rope(k, batch.positions, self.rotation), None, QK_EPS)
+        q = ops.rope(ops.rms_norm(q, None, QK_EPS), batch.positions, self.rotation)
+        k = ops.rope(ops.rms_norm(k, None, QK_EPS), batch.positions, self.rotation)
         batch.store(self.layer, k, v)
         return self.proj(batch.attend(self.layer, q, scale=self.size**-0.5))
 

@@ -1,17 +1,16 @@
 """Attention, over a cache or over the batch itself. `positions` is the table of the pass."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass, replace
 
 from tablm import gpu
 from tablm.errors import UnsupportedError, UsageError
 from tablm.gpu.view import ceil_div
-from tablm.ops.elementwise import sum_to
 from tablm.ops.launch import THREADS, on_software, one_thread_each, one_thread_manages, subgroup_for
 from tablm.ops.matvec import MATVEC_ROWS
 from tablm.ops.prompt_attention import choose_tiles
-from tablm.ops.tape import NoGradient, activation, like, remember
+from tablm.ops.tape import NoGradient, Tape, activation, remember
 from tablm.ops.tensor import Tensor
 
 LARGEST_HEAD = 1024
@@ -182,6 +181,10 @@ def attention(
     if sinks and sinks.shape != (heads,):
         raise UsageError(f"Attention takes one sink for each of its {heads} heads, not {sinks}.")
     scoring = Scoring(scale, cap, sinks)
+    if isinstance(gpu.Trace.current(), Tape) and not kv.cached and positions.rows <= 2:
+        from tablm.ops.packed_attention import packed_attention  # late, as only training needs it
+
+        return packed_attention(q, kv, positions, scoring)
     if kv.cached and one_thread_manages((kv.visible + 1) * (size // 2 + 3)):
         return _plain(q, kv, positions, scoring)
     if kv.cached and (rows == 1 or kv.apart) and (teams := choose_teams(q, kv)):
@@ -215,45 +218,8 @@ def attention(
     )
     if kv.cached:
         return y if walk.splits == 1 else _merge(y, softmax, positions, kv, walk)
-
-    def backward(dy: Tensor) -> Sequence[Tensor | NoGradient | None]:
-        if positions.rows > 2:
-            return 4 * [NoGradient("Attention has a backward pass only for causal sequences")]
-        terms = Tensor.empty((rows, heads, 4))
-        gpu.dispatch(
-            "attention/row_terms",
-            one_thread_each(heads, rows),
-            reads={"dy": dy, "attended": y, "softmax": softmax},
-            writes={"terms": terms},
-            head_size=size,
-            threads=THREADS,
-        )
-        dq, dk, dv = like(q), like(kv.keys), like(kv.values)
-        for owned, writes in ((heads // key_heads, {"y": dq}), (1, {"dk": dk, "dv": dv})):
-            gpu.dispatch(
-                "attention/backward",
-                (key_heads, ceil_div(rows * owned, 4), 1),
-                reads=reads | {"dy": dy, "terms": terms},
-                writes=writes,
-                longest=kv.longest or rows,
-                threads=_backward_threads(size),
-                **constants,
-            )
-        return dq, dk, dv, _sinks_gradient(sinks, terms) if sinks else None
-
-    return remember(y, (q, kv.keys, kv.values, sinks), backward)
-
-
-def _sinks_gradient(sinks: Tensor, terms: Tensor) -> Tensor:
-    each = Tensor.empty(terms.shape[:2])
-    gpu.dispatch(
-        "attention/sink_terms",
-        one_thread_each(each.quads, each.rows),
-        reads={"sinks": sinks, "terms": terms},
-        writes={"y": each},
-        threads=THREADS,
-    )
-    return sum_to(sinks, each)
+    refusal = NoGradient("Attention has a backward pass only for causal sequences")
+    return remember(y, (q, kv.keys, kv.values, sinks), lambda _: 4 * [refusal])
 
 
 def _reads(q: Tensor, kv: KeyValues, positions: Tensor) -> dict[str, Tensor]:
@@ -289,12 +255,6 @@ def _decode(q: Tensor, kv: KeyValues, positions: Tensor, scoring: Scoring, plan:
         **asdict(plan),
     )
     return y if plan.splits == 1 else _merge(y, softmax, positions, kv, plan)
-
-
-def _backward_threads(size: int) -> int:
-    if on_software():
-        return 8 * ceil_div(size, 32)
-    return 256 if size >= 256 else 128 if size >= 128 else 64
 
 
 def _merge(

@@ -8,12 +8,14 @@ import numpy as np
 from tablm import gpu
 from tablm.errors import UsageError
 from tablm.gpu.view import ceil_div
-from tablm.ops.launch import THREADS
+from tablm.ops.launch import THREADS, on_software
 from tablm.ops.matmul import add_splits, product
 from tablm.ops.tape import Columns, NoGradient, like, remember
 from tablm.ops.tensor import Tensor
 
 MOST_SPLITS = 64
+COLUMN_TEAM = 2, 128  # the quads and the rows that a workgroup adds up at a time
+COLUMN_TURNS = 32  # of a thread, before the rows are split among workgroups
 
 
 def formula(expression: str, *operands: Tensor, into: Tensor | None = None) -> Tensor:
@@ -117,22 +119,30 @@ def _function(x: Tensor, value: str, slope: str, *, slope_from_output: bool = Fa
 def sum_to(operand: Tensor, gradient: Tensor) -> Tensor:
     """The gradient of an operand that was broadcast is a sum."""
     if operand.rows < gradient.rows:
-        gradient = _column_sums(gradient)
+        gradient = column_sums(gradient)
     if operand.width < gradient.width:
         ones = Tensor.constant(np.ones((1, gradient.width)))
         gradient = product(gradient, ones, Tensor.empty((gradient.rows, 1)), exact=True)
     return replace(gradient, shape=operand.shape)
 
 
-def _column_sums(x: Tensor) -> Tensor:
-    splits = min(MOST_SPLITS, x.rows)
-    partial, sums = Tensor.empty((1, splits * 4 * x.quads)), Tensor.empty((1, x.width))
-    grid = ceil_div(x.quads, THREADS), 1, splits
-    constants = {"splits": splits, "threads": THREADS}
+def column_sums(x: Tensor, heads: int = 1, **factors: Tensor) -> Tensor:
+    """One row, in which the `heads` are added up too. The kernel says what `factors` may be."""
+    across, lanes = (THREADS, 1) if on_software() else COLUMN_TEAM
+    splits = min(MOST_SPLITS, ceil_div(x.rows, lanes * COLUMN_TURNS))
+    sums = Tensor.empty((1, x.width // heads))
+    partial = Tensor.empty((1, splits * 4 * x.quads)) if splits * heads > 1 else sums
     gpu.dispatch(
-        "elementwise/column_sums", grid, reads={"x": x}, writes={"y": partial}, **constants
+        "elementwise/column_sums",
+        (ceil_div(x.quads, across), 1, splits),
+        reads={"x": x, **factors},
+        writes={"y": partial},
+        across=across,
+        lanes=lanes,
+        splits=splits,
     )
-    add_splits(partial, splits, sums)
+    if partial is not sums:
+        add_splits(partial, splits * heads, sums)
     return sums
 
 

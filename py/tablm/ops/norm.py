@@ -1,12 +1,12 @@
 """Root-mean-square normalization."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tablm import gpu
 from tablm.errors import UsageError
 from tablm.gpu.view import ceil_div
-from tablm.ops.launch import THREADS, on_software, team_size
-from tablm.ops.matmul import add_splits
+from tablm.ops.elementwise import column_sums
+from tablm.ops.launch import on_software, team_size
 from tablm.ops.tape import activation, like, remember
 from tablm.ops.tensor import Tensor
 
@@ -41,23 +41,8 @@ def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
         gpu.dispatch(
             "norm/rms_backward", grid, reads=reads | {"dy": dy}, writes=writes, **vars(norm)
         )
-        return dx, _weight_gradient(x, dy, scales) if weight else None
+        if not weight:
+            return dx, None
+        return dx, replace(column_sums(x, heads, dy=dy, scales=scales), shape=(size,))
 
     return remember(y, (x, weight), backward)
-
-
-def _weight_gradient(x: Tensor, dy: Tensor, scales: Tensor) -> Tensor:
-    size, splits = x.shape[-1], min(64, x.rows)
-    quads = ceil_div(size, 4)
-    partial, gradient = Tensor.empty((1, splits * 4 * quads)), Tensor.empty((size,))
-    gpu.dispatch(
-        "norm/rms_weight_backward",
-        (ceil_div(quads, THREADS), 1, splits),
-        reads={"x": x, "dy": dy, "scales": scales},
-        writes={"y": partial},
-        size=size,
-        splits=splits,
-        threads=THREADS,
-    )
-    add_splits(partial, splits, gradient)
-    return gradient

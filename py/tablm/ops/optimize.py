@@ -54,3 +54,4 @@ def adamw(
     grid = one_thread_each(pool["weights"].quads, pool["weights"].rows)
     constants = {"beta1": betas[0], "beta2": betas[1], "eps": eps, "decay": decay}
     gpu.dispatch("optimizer/adamw", grid, reads=reads, writes=writes, threads=THREADS, **constants)
+    gpu.Trace.current().forget_copies(pool["weights"].storage)

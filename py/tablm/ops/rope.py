@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from tablm import gpu
 from tablm.errors import UnsupportedError, UsageError
+from tablm.ops.attention import STEP_ROWS
 from tablm.ops.elementwise import formula
 from tablm.ops.embed import check_ids
 from tablm.ops.launch import THREADS, one_thread_each
-from tablm.ops.tape import activation, like, remember
+from tablm.ops.tape import Tape, activation, like, remember
 from tablm.ops.tensor import Tensor
 
 
@@ -56,6 +57,8 @@ def rope(x: Tensor, positions: Tensor, rotation: Rotation) -> Tensor:
     if x.shape[-1] < rotation.size:
         raise UsageError(f"The heads of {x} are shorter than their rotation of {rotation.size}.")
     check_ids(positions, 2**32, x)
+    if rotation.interleaved and isinstance(gpu.Trace.current(), Tape) and x.rows > STEP_ROWS:
+        return _rope_as_formula(x, _angles(x, positions, rotation))
     y = _rotate(x, positions, rotation, activation(x.shape), backwards=False)
     return remember(
         y, (x,), lambda dy: (_rotate(dy, positions, rotation, like(x), backwards=True),)
@@ -73,6 +76,28 @@ def rope_by_axes(
         own = Tensor.constant(np.resize(axes == axis, x.width).astype(np.float32))
         y = formula("select({0}, {1}, {2} > vec4f())", y, rope(x, positions[axis], rotation), own)
     return y
+
+
+def _rope_as_formula(x: Tensor, angles: Tensor) -> Tensor:
+    """Interleaved pairs lie within a quad, so turning them can fold into the kernel before."""
+
+    def turn(source: Tensor, sign: str, y: Tensor) -> Tensor:
+        partners = "{0}.yxwz * {1}.yyww * vec4f(-1.0, 1.0, -1.0, 1.0)"
+        gpu.dispatch_formula(y, f"{{0}} * {{1}}.xxzz {sign} {partners}", [source, angles])
+        return y
+
+    return remember(turn(x, "+", activation(x.shape)), (x,), lambda dy: (turn(dy, "-", like(x)),))
+
+
+def _angles(x: Tensor, positions: Tensor, rotation: Rotation) -> Tensor:
+    """[rows, size]: the cosine and sine of each pair. Layers that turn alike share them."""
+    shape, made = (x.rows, x.shape[-1]), gpu.Trace.current().conversions
+    gain = rotation.gain, rotation.growth, rotation.period
+    if (key := ((shape, gain, rotation.turns.storage.content), positions.place)) not in made:
+        gpu.dispatch_formula(unturned := Tensor.empty(shape), "vec4f(1.0, 0.0, 1.0, 0.0)", [])
+        made[key] = _rotate(unturned, positions, rotation, Tensor.empty(shape), backwards=False)
+    angles: Tensor = made[key]
+    return angles
 
 
 def _rotate(x: Tensor, positions: Tensor, rotation: Rotation, y: Tensor, backwards: bool) -> Tensor:

@@ -50,6 +50,4 @@ def assign(target: Tensor, value: Tensor) -> None:
     # Weights share buffers, and a kernel cannot read one part of a buffer and write another.
     copy = spread_to(value, value) if value.storage is target.storage else value
     gpu.dispatch_formula(target, "{0}", [copy])
-    conversions = gpu.Trace.current().conversions
-    for key in [key for key in conversions if key[1] == target.place]:  # its f16 copy is stale
-        del conversions[key]
+    gpu.Trace.current().forget_copies(target.storage)

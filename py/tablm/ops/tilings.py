@@ -201,10 +201,18 @@ def _round(x: Tensor) -> Tensor:
     return blocks
 
 
+def shared_halves(x: Tensor) -> Tensor:
+    return _once(as_halves, x)
+
+
 def as_halves(x: Tensor) -> Tensor:
     """Words of eight f16, which a kernel only has to copy. It converts other operands itself."""
     if gpu.layout(x.dtype).quantized or x.width % 8:
         return x
+    if x.storage.pooled and x.extent < x.storage.size and not (x.offset | x.stride) % 32:
+        pool = Tensor(x.storage, (x.storage.size // 4096, 1024), "F32", 0, 4096)
+        halves = _once(as_halves, pool, False).storage  # one dispatch for all its weights
+        return Tensor(halves, (x.rows, x.width // 2), "BITS", x.offset // 2, x.stride // 2)
     if x.dtype != "F16" or x.offset % 16 or x.stride % 16:
         x, original = Tensor.empty((x.rows, x.width), "F16"), x
         gpu.dispatch_formula(x, "{0}", [original])

@@ -53,6 +53,8 @@ class Weights(Mapping[str, Tensor]):
         self.arena, self.precision, self._declared = arena, precision, declared
         self.pools = _fill_pools(arena, declared)
         self.buffers = [pool.allocate() for pool in self.pools]
+        for whole in self.buffers:
+            whole.storage.pooled = True
         views = self.views(self.buffers)
         self._tensors = {name: views[name] for name in declared}
         # The loss is multiplied by it, so that small gradients do not vanish in f16.
