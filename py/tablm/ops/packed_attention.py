@@ -6,7 +6,7 @@ from tablm import gpu
 from tablm.gpu.view import ceil_div
 from tablm.ops.attention import KeyValues, Scoring
 from tablm.ops.elementwise import sum_to
-from tablm.ops.launch import THREADS, on_software, one_thread_each
+from tablm.ops.launch import THREADS, on_software, one_thread_each, one_thread_manages
 from tablm.ops.matmul import add_splits
 from tablm.ops.tape import activation, like, remember
 from tablm.ops.tensor import Tensor
@@ -61,7 +61,8 @@ def choose_tiles(q: Tensor) -> Tiles:
 
 def packed_attention(q: Tensor, kv: KeyValues, positions: Tensor, scoring: Scoring) -> Tensor:
     (rows, heads, size), tiles = q.shape, choose_tiles(q)
-    sharing = q.width // kv.keys.width
+    sharing, longest = q.width // kv.keys.width, kv.longest or rows
+    is_plain = not tiles.unit and one_thread_manages((longest + 1) * (3 * size // 4 + 4))
 
     def operands(**tensors: Tensor) -> dict[str, Tensor]:
         return {name: shared_halves(x) if tiles.unit else x for name, x in tensors.items()}
@@ -71,13 +72,13 @@ def packed_attention(q: Tensor, kv: KeyValues, positions: Tensor, scoring: Scori
     ) -> None:
         """It weighs the rows of `term` by what it makes of the dot products of `pairs`."""
         gpu.dispatch(
-            f"attention/packed/{kernel}",
+            f"attention/packed/{'plain' if is_plain else kernel}",
             (heads, ceil_div(rows, tiles.own), 1),
             reads=operands(q=q, k=kv.keys, v=kv.values) | reads,
             writes=writes,
             pairs=tuple(tuple(pair.split("·")) for pair in pairs.split()),
             term=term,
-            longest=kv.longest or rows,
+            longest=longest,
             head_words=size // (8 if tiles.unit else 4),
             words=tiles.words,
             **vars(tiles),
