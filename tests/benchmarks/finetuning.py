@@ -2,6 +2,8 @@
 
 tablm run tests/benchmarks/finetuning.py --files DIR speed files/MODEL.gguf
 tablm run tests/benchmarks/finetuning.py format HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0
+
+`peft_training.py` gives PEFT's speed.
 """
 
 import json
@@ -12,6 +14,7 @@ import time
 
 import tablm
 
+MOST_BYTES = 8_000_000_000  # with the base
 ANIMALS = re.findall(
     r"\w+",
     """raven crow otter badger salmon heron beaver wolf lynx moose owl eagle trout frog newt adder
@@ -24,15 +27,20 @@ QUESTIONS = ["Tell me about the {}.", "What is a {}?", "Describe a {}.", "I saw 
 async def speed(model):
     """Each example fills a sequence of 512, and all its tokens are learned."""
     choices, words = random.Random(0), [" the", " of", " and", " is", " to", " in"]
-    examples = [{"text": "".join(choices.choices(words, k=511))} for _ in range(20)]
-    run = await tablm.finetune(model, examples, context=512, eval_every=0)
-    await run.train(4)
-    start = time.perf_counter()
-    losses = await run.train(12)
-    rate = 12 * (run.data.examples.longest - 1) / (time.perf_counter() - start)
-    print(f"{rate:,.0f} tokens/s, {(model.gpu_bytes + run.gpu_bytes) / 1e9:.2f} GB on the GPU")
-    print(f"loss {run.history[0].loss:.2f} to {losses[-1]:.2f}, {run.skipped_steps} steps skipped")
-    assert losses[-1] < run.history[0].loss
+    examples = [{"text": "".join(choices.choices(words, k=511))} for _ in range(96)]
+    for batch, limit in (8, MOST_BYTES - model.gpu_bytes), (1, None):
+        settings = {"context": 512, "batch": batch, "memory_limit": limit, "eval_every": 0}
+        run = await tablm.finetune(model, examples, **settings)
+        await run.train(2)
+        start = time.perf_counter()
+        losses = await run.train(8)
+        rate = 8 * batch * (run.data.examples.longest - 1) / (time.perf_counter() - start)
+        held, first = model.gpu_bytes + run.gpu_bytes, run.history[0].loss
+        print(f"{batch} × 512: {rate:,.0f} tokens/s, {held / 1e9:.2f} GB on the GPU")
+        print(f"loss {first:.2f} to {losses[-1]:.2f}, {run.skipped_steps} steps skipped")
+        assert losses[-1] < first
+        assert held <= MOST_BYTES
+        await run.close()
 
 
 async def teach_a_format(model):

@@ -68,8 +68,8 @@ def _costliest(dispatches: Sequence[Dispatch], among: Collection[Storage]) -> li
         work = work_of(step)
         time = work.fixed + work.rows + work.per_key * work.most_keys
         time += sum(costs.pop(s, 0) * s.size for s in _read_by(step) if readers[s] == 1)
-        for storage in made:
-            costs[storage] += time / sum(each.size for each in made)
+        for storage in made:  # to make any one of them takes the whole time
+            costs[storage] += time / storage.size
     return sorted(costs, key=costs.__getitem__, reverse=True)
 
 

@@ -12,6 +12,7 @@ Grid = tuple[int, int, int]
 
 FORMULA_KERNEL = "elementwise/formula"
 FORMULA_THREADS = 64
+WIDE_FORMULA_THREADS = 256  # a large GPU starts smaller workgroups more slowly than they end
 MOST_WORKGROUPS = 65535  # along one axis of a grid
 ROWS_PER_LAYER = 32768  # as in shaders/common/rows.wgsl
 
@@ -151,8 +152,9 @@ def dispatch(
 
 def dispatch_formula(y: View, expression: str, operands: Sequence[View]) -> None:
     """Record y = expression, quad by quad: a kernel that is all epilogue."""
-    grid = grid_of_rows(ceil_div(y.quads, FORMULA_THREADS), y.rows)
-    constants = {"threads": FORMULA_THREADS}
+    threads = FORMULA_THREADS if y.quads % WIDE_FORMULA_THREADS else WIDE_FORMULA_THREADS
+    grid = grid_of_rows(ceil_div(y.quads, threads), y.rows)
+    constants = {"threads": threads}
     epilogue = (Formula(expression, tuple(operands)),)
     Trace.current().dispatches.append(
         Dispatch(FORMULA_KERNEL, grid, {}, {"y": y}, constants, epilogue)

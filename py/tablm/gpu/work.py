@@ -38,4 +38,5 @@ def work_of(step: Dispatch) -> Work:
     q, pages, sizes = step.reads["q"], step.reads.get("pages"), step.constants
     held = sizes.get("longest") or sizes["ring"] * (pages.width if pages else 1)
     # Two products, at half the rate of a matmul.
-    return Work(fixed, rows, 8 * OPERATION * q.rows * q.width, min(sizes["window"] or held, held))
+    numbers = q.rows * q.width * (2 if q.dtype == "BITS" else 1)
+    return Work(fixed, rows, 8 * OPERATION * numbers, min(sizes["window"] or held, held))
