@@ -24,8 +24,8 @@ def adapted_matmul(x: Tensor, w: Tensor, a: Tensor, b: Tensor, scale: float) -> 
     """
     if not _merging_pays(x, w, a.rows):
         return matmul(x, w) + matmul(matmul(x, a) * scale, b)
-    # What returns to the residual stream can overflow f16. What widens it comes from a norm.
-    y = Tensor.empty((x.rows, w.rows), "F16" if w.rows > w.width else "F32")
+    # What returns to the residual stream can overflow f16. A much wider result never does.
+    y = Tensor.empty((x.rows, w.rows), "F16" if w.rows >= 2 * w.width else "F32")
     product(x, merged := _merged(w, a, b, scale), y)
 
     def backward(dy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -66,9 +66,8 @@ def _merged(w: Tensor, a: Tensor, b: Tensor, scale: float, transposed: bool = Fa
 def _thin(task: Product) -> Tensor:
     """One side of the result is the rank, so a square tile would be mostly empty."""
     y, (tiling, splits) = Tensor.empty((task.m, task.n)), choose_tiling(task, exact=False)
-    assert isinstance(tiling, Matrix)
-    m, n, k = tiling.unit
-    if THIN:
+    if isinstance(tiling, Matrix):
+        m, n, k = tiling.unit
         subgroups, own, depth, busy, shortest = THIN
         if task.n <= task.m:
             shape = {"tile_m": subgroups * own * m, "tile_n": n, "subgroups_m": subgroups, "subgroups_n": 1}
