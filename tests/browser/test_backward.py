@@ -130,7 +130,7 @@ async def test_attention_as_the_tabgpt_preset_has_it(mixed, monkeypatch):
 @pytest.mark.targets("dawn")
 @pytest.mark.parametrize(
     ("lengths", "heads", "key_heads", "size", "window"),
-    [([107, 37], 2, 2, 48, None), ([11, 101], 4, 2, 160, 70)],
+    [([51, 22], 2, 2, 24, None), ([11, 61], 4, 2, 80, 40)],
     ids=["small", "wide"],
 )
 async def test_attention_on_matrix_units(lengths, heads, key_heads, size, window, monkeypatch):

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from tablm import gpu
+from tablm import gpu, ops
 from tablm.ops import Tensor
+from tablm.ops.tape import Tape
 from tablm.training import AdamW, Weights, optimizer
 from tests.browser.runs import read, started
-from tests.browser.support import error, golden, normal, pretend
+from tests.browser.support import error, golden, normal, place, pretend
 from tests.oracles.training_cases import STEPS
 
 pytestmark = pytest.mark.targets("core")
@@ -136,3 +137,21 @@ async def test_a_step_that_is_not_finite_changes_only_the_loss_scale(monkeypatch
         verdicts = [await updates.step(random_gradients(3)) for _ in range(3)]
         assert [each.loss_scale for each in verdicts] == [scale, scale, 2 * scale]
         assert all(np.isfinite(values).all() for values in (await updates.read()).values())
+
+
+@pytest.mark.targets("dawn")
+async def test_products_read_each_weights_own_f16_copy_and_never_a_stale_one():
+    with gpu.Arena(await gpu.device()) as arena:
+        arena.variants = {"dense": "matrix"}
+        weights = Weights(arena, {name: Tensor.empty((16, 32)) for name in "ab"}, "mixed")
+        weights.assign({"a": normal(16, 32), "b": (before := normal(16, 32, seed=1))})
+        adamw, x = AdamW(weights, 0.5), normal(20, 32)
+        placed = await place(arena, x)
+        with Tape(arena, mixed=True) as tape:
+            first = ops.matmul(placed, weights["b"])
+            adamw.update(dict.fromkeys("ab", placed.row_range(0, 16)))
+            second = ops.matmul(placed, weights["b"])
+        (await gpu.Program.build(tape, [first, second])).run()
+        assert error(after := await weights["b"].numpy(), before) > 0.3
+        assert error(await arena.read(first), x @ before.T) < 2e-3
+        assert error(await arena.read(second), x @ after.T) < 2e-3

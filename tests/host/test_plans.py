@@ -13,6 +13,8 @@ from tablm.generation import stepping
 from tablm.generation.decoding import Decoding
 from tablm.generation.scheduler import Scheduler
 from tablm.ops import table
+from tablm.training.config import Config
+from tablm.training.pretrainer import Pretrainer
 from tests.host import paper_gpu
 from tests.host.paper_gpu import PaperDevice, engine_of
 from tests.host.test_dataset import synchronous
@@ -157,3 +159,15 @@ async def test_requests_that_do_not_fit_together_take_turns(monkeypatch):
     assert [tokens for tokens, _ in replies] == [[*range(3, 93)]] * 3
     assert max(map(len, passes)) == 2
     assert len(scheduler.engine.cache.room.states[0].pool) == 3  # what one needs by itself
+
+
+def test_a_layer_in_training_has_no_dispatch_that_only_converts_copies_or_turns():
+    def kernels(layers):
+        arena = gpu.Arena(PaperDevice())
+        arena.variants = {"dense": "matrix-large"}
+        trainer = Pretrainer(Config(layers=layers, precision="mixed"), arena)
+        return Counter(step.kernel for step in trainer._plans["gradients"])
+
+    added = kernels(3) - kernels(2)
+    assert added["attention/packed/forward"] == 1
+    assert not added.keys() & {"elementwise/formula", "rope/rotate"}

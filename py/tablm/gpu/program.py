@@ -63,9 +63,7 @@ class Program:
         async def compile_one(each: kernel.Kernel) -> Pipeline:
             writable = tuple(binding.writable for binding in each.buffers)
             source = kernel.source(each, may_be_wider=not arena.device.subgroup_size)
-            # Matrices that are loaded from a buffer need more of it; 0 has that checked later.
-            least_bytes = 0 if "subgroupMatrixLoad" in source else 16
-            return await arena.device.compile(each.name, source, writable, least_bytes)
+            return await arena.device.compile(each.name, source, writable)
 
         specialized = [kernel.specialize(step) for step in dispatches]
         kernels = list(dict.fromkeys(each for each, _ in specialized))

@@ -25,13 +25,10 @@ class Tiles:
 
     @property
     def words(self) -> int:
-        """Room for the staged rows, a number for each pair of them, or the subgroups' results."""
-        subgroups = self.own * self.others // 16 // self.lanes if self.unit else 0
-        return max(
-            (self.own + self.others) * (self.depth | 1),
-            self.others * (self.own // 4 + 1),
-            self.own * (subgroups * self.unit // 4 + 1),
-        )
+        """Room for the staged rows and a number for each pair of them, or for the results."""
+        line = self.depth | 1
+        staged = self.others * line + max(self.own * line, self.others * (self.own // 4 + 1))
+        return max(staged, self.own * (2 * self.depth + 1) if self.unit else 0)
 
     @property
     def workgroup_bytes(self) -> int:
@@ -42,20 +39,21 @@ def choose_tiles(q: Tensor) -> Tiles:
     trace, size = gpu.Trace.current(), q.shape[-1]
     device, options = trace.arena.device, list[Tiles]()
 
-    def depths(words: int, step: int = 1) -> list[int]:
-        return [depth for depth in range(16, 0, -step) if words % depth == 0]
+    def depths(words: int, most: int, step: int = 1) -> list[int]:
+        return [depth for depth in range(most, 0, -step) if words % depth == 0]
 
     # Only where the tuner has checked matrices, and the user has not pinned something else.
     if not trace.exact and trace.arena.variants.get("dense", "").startswith("matrix"):
         (element, (m, n, k)), lanes = device.matrix_units[0], device.subgroup_size or 0
-        if element == "f16" and m == n == k <= 16 and m * m <= 16 * lanes and not (q.rows | size) % m:
+        others = max(4 * m, 16 * lanes // m)  # so that each unit of own rows has a subgroup
+        if element == "f16" and m == n == k and others <= 64 and size % m == 0:
             options += [
-                Tiles(own, 64, depth, m, lanes)
-                for own in ((64, 32) if size > 64 else (32,))
-                for depth in depths(size // 8, m // 8)
+                Tiles(own, others, depth, m, lanes)
+                for own in ((others, others // 2) if size > 64 else (others // 2,))
+                for depth in depths(size // 8, others // 8, m // 8)
             ]
     own, others = (16, 16) if on_software() else (32, 64)
-    options += [Tiles(own, others, depth) for depth in depths(size // 4)]
+    options += [Tiles(own, others, depth) for depth in depths(size // 4, others // 4)]
     return next(each for each in options if each.workgroup_bytes <= device.workgroup_memory)
 
 

@@ -21,7 +21,9 @@ fn slopes_of(dots: vec4f, shares: vec4f, surplus: vec4f) -> vec4f {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
+fn main(@builtin(workgroup_id) group: vec3u, given: Ids) {
+  var ids = given;
+  ids.thread %= THREADS; // tells a compiler its range
   let head = group.x;
   let rows = own_rows(group.y * OWN, ids.thread);
   var sums: Sums;
@@ -38,16 +40,16 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   let queries = Side(group.y * OWN, head);
   let firsts = rows - min(vec4u(own[2]), vec4u(WINDOW - 1u));
   let end = min(queries.row + OWN, ROWS);
-  for (var start = first_key(queries.row, u32(softmax(queries.row, head).z)) / 16u * 16u; start < end; start += OTHERS) {
-    let keys = Side(start, head / SHARING);
-    var weights = q_dot_k(queries, keys, ids);
-    let gains = dy_dot_v(queries, keys, ids);
+  for (var start = first_key(queries.row, u32(softmax(queries.row, head).z)); start < end; start += OTHERS) {
+    let tile = open_tile(queries, Side(start, head / SHARING), ids.thread);
+    var weights = q_dot_k(tile, ids);
+    let gains = dy_dot_v(tile, ids);
     for (var j = 0u; j < 4u; j++) {
       let key = vec4u(other_rows(start, ids.thread)[j]);
       let shares = shares_of(weights[j], own[0], (key >= firsts) & (key <= rows));
       weights[j] = slopes_of(weights[j], shares, gains[j] - own[1]);
     }
-    add_terms(&sums, weights, keys, end, ids);
+    add_terms(&sums, weights, tile, ids);
   }
   store_sums(&sums, SCALE, queries, ids);
 {% else %}
@@ -56,17 +58,19 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   let last = min(keys.row + OWN, ROWS) - 1u;
   let end = min(last + min({{ longest }}u - u32(terms(last, head).z), WINDOW), ROWS);
   for (var start = keys.row; start < end; start += OTHERS) {
-    let queries = Side(start, head);
-    var weights = k_dot_q(keys, queries, ids);
-    {{ "let gains = v_dot_dy(keys, queries, ids);" if term == "q" }}
+    let tile = open_tile(keys, Side(start, head), ids.thread);
+    let four = min(other_rows(start, ids.thread), vec4u(ROWS - 1u));
+    let others = mat4x4f(terms(four.x, head), terms(four.y, head), terms(four.z, head), terms(four.w, head));
+    var weights = k_dot_q(tile, ids);
+    {{ "let gains = v_dot_dy(tile, ids);" if term == "q" }}
     for (var j = 0u; j < 4u; j++) {
       let row = other_rows(start, ids.thread)[j];
-      let other = terms(min(row, ROWS - 1u), head);
+      let other = others[j];
       let seen = (rows <= vec4u(row)) & (rows >= vec4u(first_key(row, u32(other.z)))) & vec4(row < end);
       let shares = shares_of(weights[j], other.xxxx, seen);
       weights[j] = {{ "slopes_of(weights[j], shares, gains[j] - other.y)" if term == "q" else "shares" }};
     }
-    add_terms(&sums, weights, queries, end, ids);
+    add_terms(&sums, weights, tile, ids);
   }
   const KEY_HEADS = {{ k.quads }}u / WORDS;
   store_sums(&sums, {{ "SCALE" if term == "q" else "1.0" }}, Side(keys.row, head % SHARING * KEY_HEADS + keys.head), ids);

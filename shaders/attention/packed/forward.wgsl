@@ -7,23 +7,25 @@
 //   softmax: [rows, heads] of (log of the denominator, 0, position, 0)
 const HIDDEN = vec4f(-1e30);
 
-fn scores_of(queries: Side, keys: Side, firsts: vec4u, ids: Ids) -> mat4x4f {
-  var scores = q_dot_k(queries, keys, ids);
+fn scores_of(tile: Tile, firsts: vec4u, ids: Ids) -> mat4x4f {
+  var scores = q_dot_k(tile, ids);
   for (var j = 0u; j < 4u; j++) {
-    let key = vec4u(other_rows(keys.row, ids.thread)[j]);
-    let seen = (key >= firsts) & (key <= own_rows(queries.row, ids.thread));
+    let key = vec4u(other_rows(tile.other.row, ids.thread)[j]);
+    let seen = (key >= firsts) & (key <= own_rows(tile.own.row, ids.thread));
     scores[j] = select(HIDDEN, {{ capped("scores[j] * SCALE", cap) }}, seen);
   }
   return scores;
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
+fn main(@builtin(workgroup_id) group: vec3u, given: Ids) {
+  var ids = given;
+  ids.thread %= THREADS; // tells a compiler its range
   let queries = Side(group.y * OWN, group.x);
   let rows = own_rows(queries.row, ids.thread);
   let places = vec4u(positions[rows.x], positions[rows.y], positions[rows.z], positions[rows.w]);
   let firsts = rows - min(places, vec4u(WINDOW - 1u));
-  let first = first_key(queries.row, positions[queries.row]) / 16u * 16u;
+  let first = first_key(queries.row, positions[queries.row]);
   let end = min(queries.row + OWN, ROWS);
   let last = first + (end - 1u - first) / OTHERS * OTHERS;
 
@@ -31,7 +33,7 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   var own_peak = HIDDEN;
   var own_total = vec4f();
   for (var start = first; start < end; start += OTHERS) {
-    scores = scores_of(queries, Side(start, group.x / SHARING), firsts, ids);
+    scores = scores_of(open_tile(queries, Side(start, group.x / SHARING), ids.thread), firsts, ids);
     let peak = max(own_peak, max(max(scores[0], scores[1]), max(scores[2], scores[3])));
     own_total *= exp(own_peak - peak);
     for (var j = 0u; j < 4u; j++) { own_total += exp(scores[j] - peak); }
@@ -49,10 +51,10 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   // Back again, from the tile whose scores are still at hand.
   var sums: Sums;
   for (var back = 0u; back <= last - first; back += OTHERS) {
-    let keys = Side(last - back, group.x / SHARING);
-    if (back > 0u) { scores = scores_of(queries, keys, firsts, ids); }
-    for (var j = 0u; j < 4u; j++) { scores[j] = exp(scores[j] - peak) / total; }
-    add_terms(&sums, scores, keys, end, ids);
+    let tile = open_tile(queries, Side(last - back, group.x / SHARING), ids.thread);
+    if (back > 0u) { scores = scores_of(tile, firsts, ids); }
+    for (var j = 0u; j < 4u; j++) { scores[j] = exp(scores[j] - peak) * (1.0 / total); }
+    add_terms(&sums, scores, tile, ids);
   }
   store_sums(&sums, 1.0, queries, ids);
 }

@@ -1,5 +1,5 @@
-// The products of tiles.wgsl on the GPU's matrix units. A word is eight f16. ROWS and the size of a
-// head are whole units. Threads cannot see inside a matrix, so results pass through `words`.
+// The products of tiles.wgsl on the GPU's matrix units. A word is eight f16, and a chunk is
+// whole units. Threads cannot see inside a matrix, so results pass through `words`.
 enable chromium_experimental_subgroup_matrix;
 enable subgroups;
 enable f16;
@@ -12,15 +12,14 @@ alias Left = subgroup_matrix_left<f16, UNIT, UNIT>;
 alias Right = subgroup_matrix_right<f16, UNIT, UNIT>;
 alias Result = subgroup_matrix_result<f32, UNIT, UNIT>;
 
-const SUBGROUPS = THREADS / {{ lanes }};
-const OWN_UNITS = OWN / UNIT;
-// Of the dot products, a subgroup has the units of DOWN others by ACROSS own.
-const ACROSS = min(OWN_UNITS * OTHERS / UNIT / SUBGROUPS, OWN_UNITS);
-const DOWN = OWN_UNITS * OTHERS / UNIT / SUBGROUPS / ACROSS;
-alias Dots = array<Result, DOWN * ACROSS>;
-// Of the sums it has all own rows, and the units of a head are dealt out.
-const TURNS = (4 * QUADS / UNIT + SUBGROUPS - 1) / SUBGROUPS;
-alias Sums = array<Result, TURNS * OWN_UNITS>;
+// A subgroup has one unit of own rows. The PEERS that share it deal out the units of the other rows
+// for the dots, and those of a chunk for the sums.
+{% set peers = threads // lanes // (own // unit) %}
+{% set dot_turns, sum_turns = others // unit // peers, ceil_div(8 * depth // unit, peers) %}
+const PEERS = {{ peers }}u;
+alias Dots = array<Result, {{ dot_turns }}>;
+alias ChunkSums = array<Result, {{ sum_turns }}>;
+alias Sums = array<ChunkSums, {{ chunks }}>;
 
 const WEIGHT_LINE = OWN / 4 + 2;
 var<workgroup> weight_quads: array<vec2u, OTHERS * WEIGHT_LINE>; // [OTHERS, OWN] of f16
@@ -31,72 +30,76 @@ fn dot_of_words(a: vec4u, b: vec4u) -> f32 {
   return sum;
 }
 
-// The first other row (x) and own row (y) of one of a subgroup's `Dots`.
-fn corner(index: u32, ids: Ids) -> vec2u {
-  const BESIDE = OWN_UNITS / ACROSS;
-  return UNIT * vec2u(ids.subgroup / BESIDE * DOWN + index / ACROSS, ids.subgroup % BESIDE * ACROSS + index % ACROSS);
-}
+// Each has a remainder, from which a compiler sees that no load needs its bounds checked.
+fn own_start(ids: Ids) -> u32 { return ids.subgroup / PEERS % (OWN / UNIT) * UNIT; }
+fn dealt_start(turn: u32, ids: Ids) -> u32 { return (turn * PEERS + ids.subgroup % PEERS) * UNIT; }
+
+// In a chunk. A subgroup that has nothing left repeats the last unit.
+fn column_start(turn: u32, ids: Ids) -> u32 { return min(dealt_start(turn, ids), 8u * DEPTH - UNIT); }
 
 fn add_dots(dots: ptr<function, Dots>, ids: Ids) {
-  for (var word = 0u; word < DEPTH; word += UNIT / 8u) {
-    for (var down = 0u; down < DOWN; down++) {
-      let other = subgroupMatrixLoad<Left, row_major>(&words, (OWN + corner(down * ACROSS, ids).x) * LINE + word, LINE);
-      for (var across = 0u; across < ACROSS; across++) {
-        let own = subgroupMatrixLoad<Right, col_major>(&words, corner(across, ids).y * LINE + word, LINE);
-        (*dots)[down * ACROSS + across] = subgroupMatrixMultiplyAccumulate(other, own, (*dots)[down * ACROSS + across]);
-      }
-    }
+  {% for word in range(0, depth, unit // 8) %}
+  {
+    let own = subgroupMatrixLoad<Right, col_major>(&words, AFTER_OTHERS + own_start(ids) * LINE + {{ word }}u, LINE);
+    {% for turn in range(dot_turns) %}
+    (*dots)[{{ turn }}] = subgroupMatrixMultiplyAccumulate(
+      subgroupMatrixLoad<Left, row_major>(&words, dealt_start({{ turn }}u, ids) * LINE + {{ word }}u, LINE), own, (*dots)[{{ turn }}]);
+    {% endfor %}
   }
+  {% endfor %}
 }
 
 fn block_of(dots: ptr<function, Dots>, ids: Ids) -> mat4x4f {
-  for (var index = 0u; index < DOWN * ACROSS; index++) {
-    let at = corner(index, ids);
-    subgroupMatrixStore<row_major>(&words, at.x * BLOCK_LINE + at.y / 4u, (*dots)[index], BLOCK_LINE);
-  }
+  {% for turn in range(dot_turns) %}
+  subgroupMatrixStore<row_major>(&words, AFTER_OTHERS + dealt_start({{ turn }}u, ids) * BLOCK_LINE + own_start(ids) / 4u, (*dots)[{{ turn }}], BLOCK_LINE);
+  {% endfor %}
   workgroupBarrier();
   let block = four_words(block_places(ids.thread));
   workgroupBarrier();
   return block;
 }
 
-// The weights of the rows from `end` on are 0. Only one subgroup needs each unit of the terms, so
-// it loads that straight from storage.
-fn add_terms(sums: ptr<function, Sums>, weights: mat4x4f, other: Side, end: u32, ids: Ids) {
-  let places = other_rows(0u, ids.thread) * WEIGHT_LINE + ids.thread / TEAM;
-  for (var j = 0u; j < 4u; j++) { weight_quads[places[j]] = vec2u(pack_halves(weights[j].xy), pack_halves(weights[j].zw)); }
+fn stage_weights(weights: mat4x4f, thread: u32) {
+  let places = other_rows(0u, thread) * WEIGHT_LINE + thread / TEAM;
+  {% for j in range(4) %}
+  weight_quads[places[{{ j }}]] = vec2u(pack_halves(weights[{{ j }}].xy), pack_halves(weights[{{ j }}].zw));
+  {% endfor %}
+}
+
+fn add_chunk(before: ChunkSums, ids: Ids) -> ChunkSums {
+  var sums = before;
+  {% for row in range(0, others, unit) %}
+  {
+    let weights = subgroupMatrixLoad<Left, col_major>(&weight_quads, {{ row }}u * WEIGHT_LINE + own_start(ids) / 4u, WEIGHT_LINE);
+    {% for turn in range(sum_turns) %}
+    sums[{{ turn }}] = subgroupMatrixMultiplyAccumulate(
+      weights, subgroupMatrixLoad<Right, row_major>(&words, {{ row }}u * LINE + column_start({{ turn }}u, ids) / 8u, LINE), sums[{{ turn }}]);
+    {% endfor %}
+  }
+  {% endfor %}
+  return sums;
+}
+
+fn store_chunk(sums: ChunkSums, chunk: u32, factor: f32, own: Side, ids: Ids) {
+  const WIDTH = 2 * DEPTH; // in quads
+  {% for turn in range(sum_turns) %}
+  if (dealt_start({{ turn }}u, ids) < 4u * WIDTH) {
+    subgroupMatrixStore<row_major>(&words, own_start(ids) * (WIDTH + 1u) + column_start({{ turn }}u, ids) / 4u, sums[{{ turn }}], WIDTH + 1u);
+  }
+  {% endfor %}
   workgroupBarrier();
-  const STRIDE = {{ parts[0][term].stride // 16 }}u;
-  let start = {{ parts[0][term].start // 16 }}u + other.head * WORDS;
-  for (var first = 0u; first < OTHERS; first += UNIT) {
-    var lefts: array<Left, OWN_UNITS>;
-    for (var i = 0u; i < OWN_UNITS; i++) {
-      lefts[i] = subgroupMatrixLoad<Left, col_major>(&weight_quads, first * WEIGHT_LINE + i * UNIT / 4u, WEIGHT_LINE);
-    }
-    for (var turn = 0u; turn < TURNS; turn++) {
-      let word = min((turn * SUBGROUPS + ids.subgroup) * UNIT / 8u, WORDS - UNIT / 8u);
-      let right = subgroupMatrixLoad<Right, row_major>(&{{ term }}_data, start + min(other.row + first, ROWS - UNIT) * STRIDE + word, STRIDE);
-      for (var i = 0u; i < OWN_UNITS; i++) {
-        (*sums)[turn * OWN_UNITS + i] = subgroupMatrixMultiplyAccumulate(lefts[i], right, (*sums)[turn * OWN_UNITS + i]);
-      }
+  for (var turn = 0u; turn < (OWN * WIDTH + THREADS - 1u) / THREADS; turn++) {
+    let row = (turn * THREADS + ids.thread) / WIDTH;
+    let quad = (turn * THREADS + ids.thread) % WIDTH;
+    if (row < OWN && own.row + row < ROWS) {
+      store_y(own.row + row, own.head * QUADS + chunk * WIDTH + quad, factor * bitcast<vec4f>(words[row * (WIDTH + 1u) + quad]));
     }
   }
+  workgroupBarrier();
 }
 
 fn store_sums(sums: ptr<function, Sums>, factor: f32, own: Side, ids: Ids) {
-  const WIDTH = SUBGROUPS * UNIT / 4; // the quads of one turn
-  for (var turn = 0u; turn < TURNS; turn++) {
-    for (var i = 0u; i < OWN_UNITS; i++) {
-      subgroupMatrixStore<row_major>(&words, i * UNIT * (WIDTH + 1u) + ids.subgroup * UNIT / 4u, (*sums)[turn * OWN_UNITS + i], WIDTH + 1u);
-    }
-    workgroupBarrier();
-    const USED = min(WIDTH, QUADS);
-    for (var at = ids.thread; at < OWN * USED; at += THREADS) {
-      let row = own.row + at / USED;
-      let quad = turn * WIDTH + at % USED;
-      let sum = bitcast<vec4f>(words[at / USED * (WIDTH + 1u) + at % USED]);
-      if (row < ROWS && quad < QUADS) { store_y(row, own.head * QUADS + quad, factor * sum); }
-    }
-    workgroupBarrier();
-  }
+  {% for chunk in range(chunks) %}
+  store_chunk((*sums)[{{ chunk }}], {{ chunk }}u, factor, own, ids);
+  {% endfor %}
 }

@@ -40,7 +40,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
   let head = id.x;
   let row = id.y;
   if (row >= ROWS) { return; }
-  var total = 1.0;
+  var total = 1.0; // only a softmax has another, and its first key fades this away
   var place = head;
 {% if term == "v" %}
   var peak = -1e30;
