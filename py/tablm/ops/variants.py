@@ -15,6 +15,7 @@ from tablm.ops.tilings import Dot8, Matrix, Plain, Product, Register, Stated, Ti
 
 BUSY_WORKGROUPS = 128  # about what keeps a large GPU occupied
 SHORTEST_SPLIT = 256  # of k: below this, adding up the splits costs more than they gain
+LONG_SPLIT = 32768  # of k, as in a head's backward pass: splits beat smaller tiles
 LOW_TILE = 32  # rows, below which decoding the weights again costs more than empty rows do
 STATEMENT = re.compile(r"\{# variant: (.*?) #\}", re.DOTALL)
 
@@ -143,7 +144,8 @@ def choose_tiling(task: Product, exact: bool) -> tuple[Tiling, int]:
 
     if isinstance(options[0], Dot8):  # its lower tiles are only for passes of so few rows
         options = [each for each in options if each.tile_m >= task.m][-1:] or options[:1]
-    tiling = next((each for each in options if workgroups(each) >= BUSY_WORKGROUPS), options[-1])
+    least = BUSY_WORKGROUPS // ceil_div(task.k, LONG_SPLIT)
+    tiling = next((each for each in options if workgroups(each) >= least), options[-1])
     if isinstance(tiling, Plain):
         return tiling, 1
     return tiling, max(1, min(4 * BUSY_WORKGROUPS // workgroups(tiling), task.k // SHORTEST_SPLIT))
