@@ -22,12 +22,10 @@ fn byte_values(word: u32) -> vec4f {
 
 fn dot_bytes(xs: mat4x4f, bytes: vec4u) -> f32 {
   var sum = 0.0;
-  {% for i in range(4) %}
-  let values{{ i }} = byte_values(bytes[{{ i }}]);
-  {% for j in range(4) %}
-  sum = fma(xs[{{ i }}][{{ j }}], values{{ i }}[{{ j }}], sum);
-  {% endfor %}
-  {% endfor %}
+  for (var i = 0u; i < 4u; i++) { // unroll
+    let values = byte_values(bytes[i]);
+    sum = fma(xs[i].w, values.w, fma(xs[i].z, values.z, fma(xs[i].y, values.y, fma(xs[i].x, values.x, sum))));
+  }
   return sum;
 }
 
@@ -42,6 +40,8 @@ fn bit_field(bytes: vec4u, first: u32, count: u32) -> vec4u {
 
 // The f16 in the low bits. Scales are often subnormal, which unpack2x16float may flush to zero.
 fn half_value(bits: u32) -> f32 {
+  const KEEPS_SUBNORMALS = {{ keeps_subnormals | lower }};
+  if (KEEPS_SUBNORMALS) { return unpack2x16float(bits).x; }
   let tiny = f32(bits & 0x3ffu) * select(0x1p-24f, -0x1p-24f, (bits & 0x8000u) != 0u);
   return select(unpack2x16float(bits).x, tiny, (bits & 0x7c00u) == 0u);
 }
