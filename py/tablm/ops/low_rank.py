@@ -8,12 +8,11 @@ from tablm.ops.matmul import launch, matmul, product
 from tablm.ops.tape import Tape, like, remember
 from tablm.ops.tensor import Tensor
 from tablm.ops.tilings import Matrix, Product, as_halves
-from tablm.ops.variants import choose_tiling
+from tablm.ops.variants import SHORTEST_SPLIT, choose_tiling
 
 ROWS_PER_RANK = 16  # from which merging costs little beside the product
-MERGING_THREADS = 4, 16
-BITS = TRANSPOSE = True
-THIN = 4, 1, 4, 1024, 256
+MERGING_THREADS = 4, 16  # along a row of w, and down
+THIN_WORKGROUPS = 1024  # they only wait for memory, so it takes many to occupy a GPU
 
 
 def adapted_matmul(x: Tensor, w: Tensor, a: Tensor, b: Tensor, scale: float) -> Tensor:
@@ -24,14 +23,15 @@ def adapted_matmul(x: Tensor, w: Tensor, a: Tensor, b: Tensor, scale: float) -> 
     """
     if not _merging_pays(x, w, a.rows):
         return matmul(x, w) + matmul(matmul(x, a) * scale, b)
-    # What returns to the residual stream can overflow f16. A much wider result never does.
+    # What returns to the residual stream can overflow f16, but that is never so much wider.
     y = Tensor.empty((x.rows, w.rows), "F16" if w.rows >= 2 * w.width else "F32")
-    product(x, merged := _merged(w, a, b, scale), y)
+    product(x, _merged(w, a, b, scale), y)
 
     def backward(dy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        dx = product(dy, _merged(w, a, b, scale, True) if TRANSPOSE else merged, like(x), w_transposed=not TRANSPOSE)
-        down, up = _thin(Product(x, a)), _thin(Product(dy, b, w_transposed=True))
-        da, db = _thin(Product(up, x, True, True)), _thin(Product(dy, down, True, True))
+        dx = product(dy, _merged(w, a, b, scale, transposed=True), like(x))
+        x_a, dy_b = _thin(Product(x, a)), _thin(Product(dy, b, w_transposed=True))
+        da = _thin(Product(dy_b, x, x_transposed=True, w_transposed=True))
+        db = _thin(Product(dy, x_a, x_transposed=True, w_transposed=True))
         return dx, da * scale, db * scale
 
     return remember(y, (x, a, b), backward)
@@ -41,40 +41,36 @@ def _merging_pays(x: Tensor, w: Tensor, rank: int) -> bool:
     trace = gpu.Trace.current()
     if not isinstance(trace, Tape) or x.rows < ROWS_PER_RANK * rank or w.width % 16 or w.rows % 8:
         return False
-    if 2 * w.rows * w.width > trace.arena.device.binding_limit or len([*w.slices()]) > 1:
+    merged = Tensor.empty(w.shape, "F16")
+    if merged.extent > trace.arena.device.binding_limit or len([*w.slices()]) > 1:
         return False
-    tiling, _ = choose_tiling(Product(x, Tensor.empty(w.shape, "F16")), exact=False)
+    tiling, _ = choose_tiling(Product(x, merged), exact=False)
     return isinstance(tiling, Matrix) and tiling.bits == 16
 
 
-def _merged(w: Tensor, a: Tensor, b: Tensor, scale: float, transposed: bool = False) -> Tensor:
+def _merged(w: Tensor, a: Tensor, b: Tensor, scale: float, *, transposed: bool = False) -> Tensor:
     merged = Tensor.empty(w.shape[::-1] if transposed else w.shape, "F16")
-    threads_k, threads_n = MERGING_THREADS
+    across, down = MERGING_THREADS
     gpu.dispatch(
         "matmul/merge_low_rank",
-        (ceil_div(w.width // 16, threads_k), ceil_div(w.rows // 4, threads_n), 1),
+        (ceil_div(w.width // 16, across), ceil_div(w.rows // 4, down), 1),
         reads={"w": w, "a": a, "b": b},
-        writes={"y": as_halves(merged) if BITS and not transposed else merged},
+        writes={"y": merged if transposed else as_halves(merged)},
         scale=float(scale),
         transposed=transposed,
-        threads_k=threads_k,
-        threads_n=threads_n,
+        across=across,
+        down=down,
     )
     return merged
 
 
 def _thin(task: Product) -> Tensor:
-    """One side of the result is the rank, so a square tile would be mostly empty."""
-    y, (tiling, splits) = Tensor.empty((task.m, task.n)), choose_tiling(task, exact=False)
-    if isinstance(tiling, Matrix):
-        m, n, k = tiling.unit
-        subgroups, own, depth, busy, shortest = THIN
-        if task.n <= task.m:
-            shape = {"tile_m": subgroups * own * m, "tile_n": n, "subgroups_m": subgroups, "subgroups_n": 1}
-        else:
-            shape = {"tile_m": m, "tile_n": subgroups * own * n, "subgroups_m": 1, "subgroups_n": subgroups}
-        tiling = replace(tiling, depth=depth * k, **shape)
-        tiles = ceil_div(task.m, tiling.tile_m) * ceil_div(task.n, tiling.tile_n)
-        splits = max(1, min(busy // tiles, task.k // shortest))
-    launch(task, tiling, splits, y)
+    """One side of the result is the rank, so its tiles are one unit wide and four long."""
+    y, (square, _) = Tensor.empty((task.m, task.n)), choose_tiling(task, exact=False)
+    assert isinstance(square, Matrix)
+    (m, n, k), (down, across) = square.unit, (4, 1) if task.m > task.n else (1, 4)
+    sizes = {"tile_m": down * m, "tile_n": across * n, "depth": 4 * k}
+    tiling = replace(square, subgroups_m=down, subgroups_n=across, **sizes)
+    tiles = ceil_div(task.m, tiling.tile_m) * ceil_div(task.n, tiling.tile_n)
+    launch(task, tiling, max(1, min(THIN_WORKGROUPS // tiles, task.k // SHORTEST_SPLIT)), y)
     return y

@@ -26,7 +26,7 @@ USUAL_SPARE_BYTES = 256 << 20
 async def reserve(
     base: Model, config: FinetuneConfig, variants: dict[str, str], loss: Loss | None
 ) -> AdapterTrainer:
-    """With as much memory for kept activations as the limit leaves, or else a modest amount."""
+    """It keeps as many activations as the limit has room for; with no limit, a modest amount."""
     async with base.alone() as engine:
         build = functools.partial(TRAINERS[config.method], engine, loss)
         spare = USUAL_SPARE_BYTES
@@ -34,7 +34,7 @@ async def reserve(
             least = await fit.reserve(config, variants, functools.partial(build, 0))
             spare = config.memory_limit - least.arena.bytes_held
             least.arena.close()
-        for share in 1, 0.8:  # a kept value may hold a buffer that is larger than itself
+        for share in 1, 0.8:  # a kept value may take a buffer that is larger than itself
             with contextlib.suppress(OutOfMemoryError):
                 keeping = functools.partial(build, int(share * spare))
                 return await fit.allocate(config, variants, keeping)
