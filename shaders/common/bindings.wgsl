@@ -2,7 +2,7 @@
    calls, so that no kernel knows how a tensor is typed, strided or offset:
 
      numbers     x(row, quad) -> vec4f, with zeros past the width; store_x(row, quad, value)
-     quantized   w(row, run) -> Run, or the same as w_paired(row, vec2u(run / 2, run % 2))
+     quantized   w(row, run) -> Run, or the same as w_at(row, digits_of(run))
      BITS        x(row, word) -> vec4u; store_x(row, word, bits)
      KV8         x(row, quad) -> vec4f; store_x_bytes(row, quad, word); store_x_scales(row, pair, word)
      GRID        x(index) -> one or two words
@@ -25,6 +25,14 @@ fn store_{{ b.name }}(row: u32, quad: u32, result: vec4f) {
 {% macro dealt(b, quad) -%}
 {{ "%s %% %du * %du + %s / %du" % (quad, b.hands, b.quads // b.hands, quad, b.hands) if b.hands > 1 else quad }}
 {%- endmacro %}
+
+{# x_of(row, group, size, i) is x(row, group · size + i), without a division if it has `size` hands. #}
+{% macro grouped(b, start, line) %}
+fn {{ b.name }}_of(row: u32, group: u32, size: u32, i: u32) -> vec4u {
+  if (size == {{ b.hands }}u) { return {{ b.name }}_data[{{ start }} + i * {{ line }}u + group]; }
+  return {{ b.name }}(row, group * size + i);
+}
+{% endmacro %}
 
 {% macro dense(b, type) %}
 {% set size = b.layout.block_bytes %}
@@ -69,14 +77,20 @@ fn write_{{ b.name }}(row: u32, quad: u32, value: vec4f) {
 {% macro quantized(b, type) %}
 {% set runs, words, slot = b.layout.block_weights // 16, b.layout.body_bytes // 16, b.layout.extra_slot %}
 array<vec4u>;
-fn {{ b.name }}(row: u32, run: u32) -> Run { return {{ b.name }}_paired(row, vec2u(run / 2u, run % 2u)); }
+fn {{ b.name }}(row: u32, run: u32) -> Run { return {{ b.name }}_at(row, digits_of(run)); }
 
-// What depends only on `pair` is done once for both its runs. Compilers do not see that in run / 2.
-fn {{ b.name }}_paired(row: u32, place: vec2u) -> Run {
+fn {{ b.name }}_at(row: u32, digits: Digits) -> Run {
   let start = {{ b.start // 16 }}u + row * {{ b.stride // 16 }}u;
-  let block = place.x / {{ runs // 2 }}u;
-  let pair = place.x % {{ runs // 2 }}u;
-  let second = place.y;
+  {% if runs >= 8 %}
+  let block = digits.eights / {{ runs // 8 }}u;
+  let side = digits.eights % {{ runs // 8 }}u;
+  let pair = 4u * side + 2u * digits.fours + digits.twos;
+  {% else %}
+  let pairs = 4u * digits.eights + 2u * digits.fours + digits.twos;
+  let block = pairs / {{ runs // 2 }}u;
+  let pair = pairs % {{ runs // 2 }}u;
+  {% endif %}
+  let second = digits.ones;
   let run = 2u * pair + second;
   let body = start + block * {{ words }}u;
   {% if slot %}
@@ -96,6 +110,7 @@ fn {{ b.name }}_paired(row: u32, place: vec2u) -> Run {
 {% set index = "%du + row * %du + %s" % (b.start // 16, b.stride // 16, dealt(b, "word")) %}
 array<vec4u>;
 fn {{ b.name }}(row: u32, word: u32) -> vec4u { return {{ b.name }}_data[{{ index }}]; }
+{{ grouped(b, "%du + row * %du" % (b.start // 16, b.stride // 16), b.quads // b.hands) }}
 {% if b.writable %}
 fn store_{{ b.name }}(row: u32, word: u32, bits: vec4u) { {{ b.name }}_data[{{ index }}] = bits; }
 {% endif %}
@@ -137,6 +152,7 @@ fn write_{{ b.name }}(row: u32, quad: u32, value: vec4f) { {{ b.name }}_data = v
 var<workgroup> {{ b.name }}_data: array<{{ type }}, {{ b.hands * line }}>;
 fn {{ b.name }}(row: u32, quad: u32) -> {{ type }} { return {{ b.name }}_data[{{ index }}]; }
 fn store_{{ b.name }}(row: u32, quad: u32, value: {{ type }}) { {{ b.name }}_data[{{ index }}] = value; }
+{{ grouped(b, "0u", line) if b.dtype == "BITS" }}
 {% endfor %}
 
 {% for b in bindings if b.space == "storage" %}
