@@ -16,7 +16,7 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
   var sum = vec4f();
   // Eight at a time, or a common token's loads would wait for each other one by one.
   for (; place < ROWS && ids[sorted[place]] == id; place += 8u) {
-    for (var i = 0u; i < 8u; i++) {
+    for (var i = 0u; i < 8u; i++) { // unroll
       let row = sorted[min(place + i, ROWS - 1u)];
       sum += select(vec4f(), x(row, thread.x), (place + i < ROWS) & (ids[row] == id));
     }

@@ -22,14 +22,15 @@ quiet = {"total_tokens": 1000 * 2048, "eval_every": 0, "sample_every": 0}
 exact = await tablm.pretrain(data, preset="tabgpt", precision="f32", **quiet)
 run = await tablm.pretrain(data, preset="tabgpt", **quiet)
 
-expected, found = [[step.loss async for step in each.steps(CHECKED)] for each in (exact, run)]
-np.testing.assert_allclose(found, expected, rtol=1e-3)
+expected, found = await exact.train(CHECKED), await run.train(CHECKED)
+difference = np.abs(np.divide(found, expected) - 1).max()
+assert difference < 1e-2, (found, expected)  # the tests' gate for mixed precision
 await run.train(WARM)
 start = time.perf_counter()
-losses = [step.loss async for step in run.steps(TIMED)]
+losses = await run.train(TIMED)
 seconds = time.perf_counter() - start
 assert np.mean(losses[-20:]) < found[0] - 3, (found[0], losses[-20:])
 
 print(f"{run} on {(await tablm.gpu.device()).description}")
 print(f"{TIMED * run.config.step_tokens / seconds:,.0f} tokens/s; {run.gpu_bytes / 1e6:,.0f} MB")
-print(f"The first {CHECKED} losses are within {np.abs(np.subtract(found, expected)).max():.1e} of f32.")
+print(f"The first {CHECKED} losses are within {difference:.1e} of those in f32.")

@@ -60,7 +60,9 @@ def tokens_per_second(bf16):
     torch.manual_seed(0)
     model = GPT().cuda()
     assert sum(weight.numel() for weight in model.parameters()) == 23_994_240
-    optimizer = torch.optim.AdamW(model.parameters(), 6e-4, (0.9, 0.99), fused=True, capturable=True)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), 6e-4, (0.9, 0.99), fused=True, capturable=True
+    )
     # Some tokens are far more common than others, as in text, which leaves something to learn.
     batches = (VOCABULARY ** torch.rand(WARM + TIMED, BATCH, CONTEXT + 1) - 1).long().cuda()
     rows = batches[0].clone()
@@ -76,7 +78,7 @@ def tokens_per_second(bf16):
 
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):  # a graph cannot hold the first steps' set-up
-        first = [step().item() for _ in range(3)][0]
+        first, *_ = [step().item() for _ in range(3)]
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         loss = step()
 

@@ -128,14 +128,10 @@ async def test_attention_as_the_tabgpt_preset_has_it(mixed, monkeypatch):
 
 
 @pytest.mark.targets("dawn")
-@pytest.mark.parametrize(
-    ("lengths", "heads", "key_heads", "size", "window"),
-    [([51, 22], 2, 2, 24, None), ([11, 61], 4, 2, 80, 40)],
-    ids=["small", "wide"],
-)
-async def test_attention_on_matrix_units(lengths, heads, key_heads, size, window, monkeypatch):
-    await pretend(monkeypatch, is_software=False)
-    await check_attention(lengths, heads, key_heads, size, window, True, "matrix")
+async def test_attention_on_matrix_units(monkeypatch):
+    # With so little memory, a small head has two chunks. A large one takes minutes to compile.
+    await pretend(monkeypatch, is_software=False, workgroup_memory=4400)
+    await check_attention([11, 62], 4, 2, 32, window=40, mixed=True, variant="matrix")
 
 
 @both_plans

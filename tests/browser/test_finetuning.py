@@ -51,7 +51,9 @@ async def test_gradients_match_peft(models, adapters, name, monkeypatch):
     expected = await golden(adapters, f"adapter-{name}")
     run = await check_gradients(model, expected, 1e-3, targets=["all", "in_proj_a", "in_proj_b"])
     steps = run._trainer.programs["gradients"].dispatches
-    mixed = sum("softmax" in step.writes or step.kernel == "delta_net/packed/gates" for step in steps)
+    mixed = sum(
+        "softmax" in step.writes or step.kernel == "delta_net/packed/gates" for step in steps
+    )
     assert mixed == 2 * len(model.engine.network.blk)  # each layer is computed again
     assert max(step.reads["logits"].rows for step in steps if "logits" in step.reads) == 64
 

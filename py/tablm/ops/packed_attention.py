@@ -43,24 +43,25 @@ def choose_tiles(q: Tensor) -> Tiles:
         return [depth for depth in range(most, 0, -step) if words % depth == 0]
 
     # Only where the tuner has checked matrices, and the user has not pinned something else.
-    if not trace.exact and trace.arena.variants.get("dense", "").startswith("matrix"):
+    variant = "" if trace.exact or on_software() else trace.arena.variants.get("dense", "")
+    if variant.startswith("matrix"):
         (element, (m, n, k)), lanes = device.matrix_units[0], device.subgroup_size or 0
-        others = max(4 * m, 16 * lanes // m)  # so that each unit of own rows has a subgroup
-        if element == "f16" and m == n == k and others <= 64 and size % m == 0:
+        others = 16 * lanes // m  # which gives each unit of own rows one subgroup
+        if element == "f16" and m == n == k and 16 <= others <= 64 and not (size | others) % m:
             options += [
                 Tiles(own, others, depth, m, lanes)
-                for own in ((others, others // 2) if size > 64 else (others // 2,))
-                for depth in depths(size // 8, others // 8, m // 8)
+                for own in (4 * m, 2 * m)
+                for depth in depths(size // 8, 8, m // 8)
             ]
-    own, others = (16, 16) if on_software() else (32, 64)
-    options += [Tiles(own, others, depth) for depth in depths(size // 4, others // 4)]
+    others, owns = (16, (16,)) if on_software() else (64, (64, 32))
+    options += [Tiles(own, others, d) for d in depths(size // 4, others // 4) for own in owns]
     return next(each for each in options if each.workgroup_bytes <= device.workgroup_memory)
 
 
 def packed_attention(q: Tensor, kv: KeyValues, positions: Tensor, scoring: Scoring) -> Tensor:
     (rows, heads, size), tiles = q.shape, choose_tiles(q)
     sharing, longest = q.width // kv.keys.width, kv.longest or rows
-    is_plain = not tiles.unit and one_thread_manages((longest + 1) * (3 * size // 4 + 4))
+    is_plain = one_thread_manages((longest + 1) * (3 * size // 4 + 4))
 
     def operands(**tensors: Tensor) -> dict[str, Tensor]:
         return {name: shared_halves(x) if tiles.unit else x for name, x in tensors.items()}

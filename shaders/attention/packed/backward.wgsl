@@ -26,14 +26,14 @@ fn main(@builtin(workgroup_id) group: vec3u, given: Ids) {
   ids.thread %= THREADS; // tells a compiler its range
   let head = group.x;
   let rows = own_rows(group.y * OWN, ids.thread);
-  var sums: Sums;
+  var sums: HeadSums;
 {% if term == "k" %}
   var own_part = vec4f();
   for (var word = head * WORDS + ids.thread % TEAM; word < (head + 1u) * WORDS; word += TEAM) {
     for (var i = 0u; i < 4u; i++) { own_part[i] += dot_of_words(dy(rows[i], word), attended(rows[i], word)); }
   }
   var own = transpose(mat4x4f(softmax(rows.x, head), softmax(rows.y, head), softmax(rows.z, head), softmax(rows.w, head)));
-  own[1] = team_sum(own_part, ids.thread);
+  own[1] = over_team(own_part, ids.thread, true);
   let member = ids.thread % TEAM;
   if (member < 4u) { store_terms(rows[member], head, transpose(own)[member]); }
 

@@ -39,8 +39,8 @@ fn main(@builtin(workgroup_id) group: vec3u, given: Ids) {
     for (var j = 0u; j < 4u; j++) { own_total += exp(scores[j] - peak); }
     own_peak = peak;
   }
-  let peak = team_max(own_peak, ids.thread);
-  var total = team_sum(own_total * exp(own_peak - peak), ids.thread);
+  let peak = over_team(own_peak, ids.thread, false);
+  var total = over_team(own_total * exp(own_peak - peak), ids.thread, true);
   {% if sinks is defined %}
   for (var i = 0u; i < 4u; i++) { total[i] += {{ sink_weight("group.x", "peak[i]") }}; }
   {% endif %}
@@ -49,7 +49,7 @@ fn main(@builtin(workgroup_id) group: vec3u, given: Ids) {
   if (member < 4u) { store_softmax(rows[member], group.x, vec4f(log_total[member], 0.0, f32(places[member]), 0.0)); }
 
   // Back again, from the tile whose scores are still at hand.
-  var sums: Sums;
+  var sums: HeadSums;
   for (var back = 0u; back <= last - first; back += OTHERS) {
     let tile = open_tile(queries, Side(last - back, group.x / SHARING), ids.thread);
     if (back > 0u) { scores = scores_of(tile, firsts, ids); }

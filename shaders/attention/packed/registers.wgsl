@@ -2,7 +2,7 @@
 struct Ids { @builtin(local_invocation_index) thread: u32 }
 
 alias Dots = mat4x4f;
-alias Sums = array<mat4x4f, {{ chunks }}>; // of each chunk, one quad for each own row
+alias Sums = mat4x4f; // one quad of a chunk, for each own row
 const_assert DEPTH <= TEAM;
 
 // sums + a · b, with no step but fused ones.
@@ -27,28 +27,23 @@ fn add_dots(dots: ptr<function, Dots>, ids: Ids) {
 fn block_of(dots: ptr<function, Dots>, ids: Ids) -> mat4x4f { return *dots; }
 
 fn stage_weights(weights: mat4x4f, thread: u32) {
-  {% for j in range(4) %}
-  words[block_places(thread)[{{ j }}]] = bitcast<vec4u>(weights[{{ j }}]);
-  {% endfor %}
+  for (var j = 0u; j < 4u; j++) { words[block_places(thread)[j]] = bitcast<vec4u>(weights[j]); } // unroll
 }
 
-fn add_chunk(before: mat4x4f, ids: Ids) -> mat4x4f {
+fn add_chunk(before: Sums, ids: Ids) -> Sums {
   var sums = before;
   for (var first = 0u; first < OTHERS; first += 4u) {
     let rows = first + vec4u(0u, 1u, 2u, 3u);
-    let weights = four_words(AFTER_OTHERS + rows * BLOCK_LINE + ids.thread / TEAM);
+    let weights = four_words(AFTER_OTHERS + rows * TABLE_LINE + ids.thread / TEAM);
     sums = add_product(sums, four_words(rows * LINE + min(ids.thread % TEAM, DEPTH - 1u)), transpose(weights));
   }
   return sums;
 }
 
-fn store_sums(sums: ptr<function, Sums>, factor: f32, own: Side, ids: Ids) {
+fn store_chunk(sums: Sums, factor: f32, first_row: u32, first_quad: u32, ids: Ids) {
   if (ids.thread % TEAM >= DEPTH) { return; }
-  let row = own.row + ids.thread / TEAM * 4u;
-  let quad = own.head * QUADS + ids.thread % TEAM;
-  {% for chunk in range(chunks) %}
-  {% for i in range(4) %}
-  if (ROWS % OWN == 0 || row + {{ i }}u < ROWS) { store_y(row + {{ i }}u, quad + {{ chunk }}u * DEPTH, factor * (*sums)[{{ chunk }}][{{ i }}]); }
-  {% endfor %}
-  {% endfor %}
+  for (var i = 0u; i < 4u; i++) { // unroll
+    let row = first_row + ids.thread / TEAM * 4u + i;
+    if (ROWS % OWN == 0 || row < ROWS) { store_y(row, first_quad + ids.thread % TEAM, factor * sums[i]); }
+  }
 }

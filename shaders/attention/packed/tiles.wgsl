@@ -1,15 +1,12 @@
-{# What forward.wgsl and backward.wgsl share. A workgroup owns OWN rows of one head, which are queries
-   or keys, and walks the other side OTHERS rows at a time. Each thread has a block of that tile: a
-   mat4x4f with a column for each of four other rows, of one number for each of four own rows.
-
-   A head passes through workgroup memory in `chunks`. The products are in matrices.wgsl, or else in
-   registers.wgsl. Either one defines:
-     Dots, add_dots, block_of      the dot products of the rows that are staged
-     stage_weights, add_chunk      Σ weight · term for each own row, in `Sums`
-     store_sums, dot_of_words
-   Loops that load, or that index registers, are unrolled: a driver may leave them as they are. #}
-{% set threads, chunks = own * others // 16, head_words // depth %}
-{% include "attention/packed/matrices.wgsl" if unit else "attention/packed/registers.wgsl" %}
+// What forward.wgsl and backward.wgsl share. A workgroup owns OWN rows of one head, which are queries
+// or keys, and walks the other side OTHERS rows at a time. Each thread has a block of that tile: a
+// mat4x4f with a column for each of four other rows, of one number for each of four own rows.
+{% if unit %}
+enable chromium_experimental_subgroup_matrix;
+enable subgroups;
+enable f16;
+diagnostic(off, chromium.subgroup_matrix_uniformity); // offsets differ between subgroups only
+{% endif %}
 
 const ROWS = {{ q.rows }}u;
 const WINDOW = {{ window or q.rows }}u;
@@ -19,15 +16,21 @@ const OWN = {{ own }}u;
 const OTHERS = {{ others }}u;
 const TEAM = OTHERS / 4; // the threads that have the same four own rows
 const THREADS = OWN / 4 * TEAM;
-const QUADS = {{ head_size // 4 }}u;
-const WORDS = {{ head_words }}u; // of a head, of 16 bytes each
-const DEPTH = {{ depth }}u; // the words of a chunk
-// Lines of an odd length spread over the banks of workgroup memory.
-const LINE = DEPTH | 1;
-const BLOCK_LINE = OWN / 4 + 1;
-// The chunks of the other rows; then those of the own rows, or else a table of [OTHERS, OWN].
+const QUADS = {{ head_size // 4 }}u; // of a head
+const WORDS = {{ head_words }}u; // the same, in words of 16 bytes
+const DEPTH = {{ depth }}u; // of those, the chunk that is in workgroup memory at a time
+const CHUNKS = WORDS / DEPTH;
+const LINE = DEPTH | 1; // lines of an odd length spread over the memory's banks
+const TABLE_LINE = OWN / 4 + 1;
 const AFTER_OTHERS = OTHERS * LINE;
+
+// The chunks of the other rows; then those of the own rows, or else a table of [OTHERS, OWN].
 var<workgroup> words: array<vec4u, {{ words }}>;
+
+// Either file makes the dot products of the staged rows (Dots, add_dots, block_of), and
+// Σ weight · term for each own row (Sums, stage_weights, add_chunk, store_chunk).
+{% include "attention/packed/matrices.wgsl" if unit else "attention/packed/registers.wgsl" %}
+
 
 // The first key of the query in `row`.
 fn first_key(row: u32, position: u32) -> u32 { return row - min(position, WINDOW - 1u); }
@@ -41,51 +44,50 @@ fn other_rows(first: u32, thread: u32) -> vec4u {
 }
 
 // Where the table has each column of a thread's block.
-fn block_places(thread: u32) -> vec4u { return AFTER_OTHERS + other_rows(0u, thread) * BLOCK_LINE + thread / TEAM; }
+fn block_places(thread: u32) -> vec4u { return AFTER_OTHERS + other_rows(0u, thread) * TABLE_LINE + thread / TEAM; }
 
 fn four_words(at: vec4u) -> mat4x4f {
   return mat4x4f(bitcast<vec4f>(words[at.x]), bitcast<vec4f>(words[at.y]), bitcast<vec4f>(words[at.z]), bitcast<vec4f>(words[at.w]));
 }
 
-{% for name, combined in (("team_sum", "total + each"), ("team_max", "max(total, each)")) %}
-fn {{ name }}(value: vec4f, thread: u32) -> vec4f {
+// The sum of a team's values, or else the largest.
+fn over_team(value: vec4f, thread: u32, adds: bool) -> vec4f {
   words[thread] = bitcast<vec4u>(value);
   workgroupBarrier();
   let first = thread / TEAM * TEAM;
   var total = bitcast<vec4f>(words[first]);
   for (var member = 1u; member < TEAM; member++) {
     let each = bitcast<vec4f>(words[first + member]);
-    total = {{ combined }};
+    total = select(max(total, each), total + each, adds);
   }
   workgroupBarrier();
   return total;
 }
-{% endfor %}
 
 // The first row of a side of the tile, and its head.
 struct Side { row: u32, head: u32 }
 
+{# `pairs` names the tensors of each dot product, the own side first. `term` is the one that is summed. #}
 {% set owns = pairs | map("first") | list %}
 {% set staged = (owns + pairs | map("last") | list + [term]) | unique | list %}
 {% for x in staged %}
-{% set count = own if x in owns else others %}
-{% set turns = ceil_div(count * depth, threads) %}
-alias Chunk_{{ x }} = array<vec4u, {{ turns }}>; // a thread's share
+const SIZE_{{ x }} = {{ "OWN" if x in owns else "OTHERS" }} * DEPTH;
+alias Chunk_{{ x }} = array<vec4u, (SIZE_{{ x }} + THREADS - 1) / THREADS>; // a thread's share
 
 fn fetch_{{ x }}(side: Side, chunk: u32, thread: u32) -> Chunk_{{ x }} {
-  return Chunk_{{ x }}(
-  {% for slot in range(0, count * depth, threads) %}
-    bitcast<vec4u>({{ x }}(min(side.row + ({{ slot }}u + thread) / DEPTH, ROWS - 1u), side.head * WORDS + chunk * DEPTH + ({{ slot }}u + thread) % DEPTH)),
-  {% endfor %}
-  );
+  var share: Chunk_{{ x }};
+  for (var first = 0u; first < SIZE_{{ x }}; first += THREADS) { // unroll
+    let row = min(side.row + (first + thread) / DEPTH, ROWS - 1u);
+    share[first / THREADS] = bitcast<vec4u>({{ x }}(row, side.head * WORDS + chunk * DEPTH + (first + thread) % DEPTH));
+  }
+  return share;
 }
 
-fn stage_{{ x }}(chunk: Chunk_{{ x }}, thread: u32) {
-  {% for slot in range(0, count * depth, threads) %}
-  if ({{ slot }}u + thread < {{ count }}u * DEPTH) {
-    words[{{ "AFTER_OTHERS + " if x in owns }}({{ slot }}u + thread) / DEPTH * LINE + ({{ slot }}u + thread) % DEPTH] = chunk[{{ loop.index0 }}];
+fn stage_{{ x }}(share: Chunk_{{ x }}, thread: u32) {
+  for (var first = 0u; first < SIZE_{{ x }}; first += THREADS) { // unroll
+    let at = {{ "AFTER_OTHERS + " if x in owns }}(first + thread) / DEPTH * LINE + (first + thread) % DEPTH;
+    if (first + thread < SIZE_{{ x }}) { words[at] = share[first / THREADS]; }
   }
-  {% endfor %}
 }
 {% endfor %}
 
@@ -96,17 +98,17 @@ fn open_tile(own: Side, other: Side, thread: u32) -> Tile {
   return Tile(own, other, {% for x in staged %}fetch_{{ x }}({{ "own" if x in owns else "other" }}, 0u, thread), {% endfor %});
 }
 
-{# Such as q_dot_k: a thread's block of the dot products of those two. #}
 {% for a, b in pairs %}
+// A thread's block of the dot products.
 fn {{ a }}_dot_{{ b }}(tile: Tile, ids: Ids) -> mat4x4f {
   var dots: Dots;
   var own = tile.{{ a }};
   var other = tile.{{ b }};
-  for (var next = 1u; next <= WORDS / DEPTH; next++) {
+  for (var next = 1u; next <= CHUNKS; next++) {
     stage_{{ a }}(own, ids.thread);
     stage_{{ b }}(other, ids.thread);
     workgroupBarrier();
-    if (next < WORDS / DEPTH) {
+    if (next < CHUNKS) {
       own = fetch_{{ a }}(tile.own, next, ids.thread);
       other = fetch_{{ b }}(tile.other, next, ids.thread);
     }
@@ -117,14 +119,22 @@ fn {{ a }}_dot_{{ b }}(tile: Tile, ids: Ids) -> mat4x4f {
 }
 {% endfor %}
 
-fn add_terms(sums: ptr<function, Sums>, weights: mat4x4f, tile: Tile, ids: Ids) {
+alias HeadSums = array<Sums, CHUNKS>;
+
+fn add_terms(sums: ptr<function, HeadSums>, weights: mat4x4f, tile: Tile, ids: Ids) {
   stage_weights(weights, ids.thread);
-  var terms = tile.{{ term }};
-  {% for chunk in range(chunks) %}
-  stage_{{ term }}(terms, ids.thread);
-  workgroupBarrier();
-  {{ "terms = fetch_%s(tile.other, %du, ids.thread);" % (term, chunk + 1) if not loop.last }}
-  (*sums)[{{ chunk }}] = add_chunk((*sums)[{{ chunk }}], ids);
-  workgroupBarrier();
-  {% endfor %}
+  var share = tile.{{ term }};
+  for (var chunk = 0u; chunk < CHUNKS; chunk++) { // unroll
+    stage_{{ term }}(share, ids.thread);
+    workgroupBarrier();
+    if (chunk + 1u < CHUNKS) { share = fetch_{{ term }}(tile.other, chunk + 1u, ids.thread); }
+    (*sums)[chunk] = add_chunk((*sums)[chunk], ids);
+    workgroupBarrier();
+  }
+}
+
+fn store_sums(sums: ptr<function, HeadSums>, factor: f32, own: Side, ids: Ids) {
+  for (var chunk = 0u; chunk < CHUNKS; chunk++) { // unroll
+    store_chunk((*sums)[chunk], factor, own.row, own.head * QUADS + chunk * QUADS / CHUNKS, ids);
+  }
 }
