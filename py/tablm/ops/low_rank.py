@@ -1,7 +1,5 @@
 """The product with a frozen matrix and its low-rank change, w + scale · b·a."""
 
-from dataclasses import replace
-
 from tablm import gpu
 from tablm.gpu.view import ceil_div
 from tablm.ops.matmul import launch, matmul, product
@@ -69,8 +67,9 @@ def _thin(task: Product) -> Tensor:
     y, (square, _) = Tensor.empty((task.m, task.n)), choose_tiling(task, exact=False)
     assert isinstance(square, Matrix)
     (m, n, k), (down, across) = square.unit, (4, 1) if task.m > task.n else (1, 4)
-    sizes = {"tile_m": down * m, "tile_n": across * n, "depth": 4 * k}
-    tiling = replace(square, subgroups_m=down, subgroups_n=across, **sizes)
+    tiling = Matrix(
+        down * m, across * n, 4 * k, down, across, True, square.lanes, square.element, square.unit
+    )
     tiles = ceil_div(task.m, tiling.tile_m) * ceil_div(task.n, tiling.tile_n)
     launch(task, tiling, max(1, min(THIN_WORKGROUPS // tiles, task.k // SHORTEST_SPLIT)), y)
     return y
