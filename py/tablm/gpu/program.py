@@ -133,7 +133,9 @@ def lend_buffers(dispatches: Sequence[Dispatch], kept: Collection[Storage], aren
     busy = dict.fromkeys(sorted(arena.scratch, key=lambda each: each.size), 0)  # a bit a dispatch
     for storage in sorted(first, key=lambda each: -each.size):
         span = (2 << last[storage]) - (1 << first[storage])
-        idle = (each for each, bits in busy.items() if each.size >= storage.size and not bits & span)
+        idle = (
+            each for each, bits in busy.items() if each.size >= storage.size and not bits & span
+        )
         if not (lent := next(idle, None)):
             arena.scratch.append(lent := arena.allocate(storage.size, "An intermediate result"))
         busy[lent] = busy.get(lent, 0) | span
