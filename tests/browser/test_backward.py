@@ -5,7 +5,7 @@ import pytest
 
 from tablm import autograd, fusion, gpu, nn, ops
 from tablm.errors import UnsupportedError
-from tablm.ops import Tensor
+from tablm.ops import Tensor, packed_attention
 from tablm.ops.embed import SortedTokens
 from tablm.ops.tape import Tape
 from tests.browser.support import error, normal, place, pretend, run
@@ -129,8 +129,9 @@ async def test_attention_as_the_tabgpt_preset_has_it(mixed, monkeypatch):
 
 @pytest.mark.targets("dawn")
 async def test_attention_on_matrix_units(monkeypatch):
-    # With so little memory, a small head has two chunks. A large one takes minutes to compile.
-    await pretend(monkeypatch, is_software=False, workgroup_memory=4400)
+    # So that a small head has two chunks, each in two subgroups. A large one is slow to compile.
+    await pretend(monkeypatch, is_software=False, workgroup_memory=9000)
+    monkeypatch.setattr(packed_attention, "MOST_SUMS", 16)
     await check_attention([11, 62], 4, 2, 32, window=40, mixed=True, variant="matrix")
 
 

@@ -12,6 +12,8 @@ from tablm.ops.tape import activation, like, remember
 from tablm.ops.tensor import Tensor
 from tablm.ops.tilings import shared_halves
 
+MOST_SUMS = 128  # of a thread: twice as many do not fit in its registers
+
 
 @dataclass(frozen=True)
 class Tiles:
@@ -45,13 +47,15 @@ def choose_tiles(q: Tensor) -> Tiles:
     # Only where the tuner has checked matrices, and the user has not pinned something else.
     variant = "" if trace.exact or on_software() else trace.arena.variants.get("dense", "")
     if variant.startswith("matrix"):
-        (element, (m, n, k)), lanes = device.matrix_units[0], device.subgroup_size or 0
-        others = 16 * lanes // m  # which gives each unit of own rows one subgroup
-        if element == "f16" and m == n == k and 16 <= others <= 64 and not (size | others) % m:
+        (element, (m, n, k)), lanes = device.matrix_units[0], device.lanes
+        peers = ceil_div(size * m, MOST_SUMS * lanes)  # subgroups on each unit of own rows
+        others = peers * 16 * lanes // m
+        whole = others % (peers * m) == size % (peers * m) == 0
+        if element == "f16" and m == n == k and 16 <= others <= 64 and whole:
             options += [
                 Tiles(own, others, depth, m, lanes)
                 for own in (4 * m, 2 * m)
-                for depth in depths(size // 8, 8, m // 8)
+                for depth in depths(size // 8, 8, peers * m // 8)
             ]
     others, owns = (16, (16,)) if on_software() else (64, (64, 32))
     options += [Tiles(own, others, d) for d in depths(size // 4, others // 4) for own in owns]

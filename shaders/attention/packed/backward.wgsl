@@ -21,9 +21,7 @@ fn slopes_of(dots: vec4f, shares: vec4f, surplus: vec4f) -> vec4f {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, given: Ids) {
-  var ids = given;
-  ids.thread %= THREADS; // tells a compiler its range
+fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   let head = group.x;
   let rows = own_rows(group.y * OWN, ids.thread);
   var sums: HeadSums;

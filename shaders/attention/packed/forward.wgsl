@@ -18,9 +18,7 @@ fn scores_of(tile: Tile, firsts: vec4u, ids: Ids) -> mat4x4f {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, given: Ids) {
-  var ids = given;
-  ids.thread %= THREADS; // tells a compiler its range
+fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   let queries = Side(group.y * OWN, group.x);
   let rows = own_rows(queries.row, ids.thread);
   let places = vec4u(positions[rows.x], positions[rows.y], positions[rows.z], positions[rows.w]);

@@ -8,17 +8,20 @@ alias Left = subgroup_matrix_left<f16, UNIT, UNIT>;
 alias Right = subgroup_matrix_right<f16, UNIT, UNIT>;
 alias Result = subgroup_matrix_result<f32, UNIT, UNIT>;
 
-// Each subgroup has one unit of the own rows.
-const_assert THREADS / LANES == OWN / UNIT;
-const WIDTH = 8 * DEPTH / UNIT; // of a chunk
-alias Dots = array<Result, OTHERS / UNIT>;
-alias Sums = array<Result, WIDTH>;
+// A subgroup has one unit of the own rows. The PEERS that have the same one divide the other rows
+// among them for the dots, and the columns of a chunk for the sums.
+const PEERS = THREADS / LANES / (OWN / UNIT);
+const HEIGHT = OTHERS / PEERS;
+const WIDTH = 8 * DEPTH / PEERS;
+alias Dots = array<Result, HEIGHT / UNIT>;
+alias Sums = array<Result, WIDTH / UNIT>;
 
 const WEIGHT_LINE = OWN / 4 + 2;
 var<workgroup> weight_quads: array<vec2u, OTHERS * WEIGHT_LINE>; // [OTHERS, OWN] of f16
 
-// From the remainder, a compiler sees that no load needs its bounds checked.
-fn own_start(ids: Ids) -> u32 { return ids.subgroup % (OWN / UNIT) * UNIT; }
+// From the remainders, a compiler sees that no load needs its bounds checked.
+fn own_start(ids: Ids) -> u32 { return ids.subgroup / PEERS % (OWN / UNIT) * UNIT; }
+fn peer(ids: Ids) -> u32 { return ids.subgroup % PEERS; }
 
 fn dot_of_words(a: vec4u, b: vec4u) -> f32 {
   var sum = 0.0;
@@ -29,16 +32,17 @@ fn dot_of_words(a: vec4u, b: vec4u) -> f32 {
 fn add_dots(dots: ptr<function, Dots>, ids: Ids) {
   for (var word = 0u; word < DEPTH; word += UNIT / 8) { // unroll
     let own = subgroupMatrixLoad<Right, col_major>(&words, AFTER_OTHERS + own_start(ids) * LINE + word, LINE);
-    for (var row = 0u; row < OTHERS; row += UNIT) { // unroll
-      let other = subgroupMatrixLoad<Left, row_major>(&words, row * LINE + word, LINE);
+    for (var row = 0u; row < HEIGHT; row += UNIT) { // unroll
+      let other = subgroupMatrixLoad<Left, row_major>(&words, (peer(ids) * HEIGHT + row) * LINE + word, LINE);
       (*dots)[row / UNIT] = subgroupMatrixMultiplyAccumulate(other, own, (*dots)[row / UNIT]);
     }
   }
 }
 
 fn block_of(dots: ptr<function, Dots>, ids: Ids) -> mat4x4f {
-  for (var row = 0u; row < OTHERS; row += UNIT) { // unroll
-    subgroupMatrixStore<row_major>(&words, AFTER_OTHERS + row * TABLE_LINE + own_start(ids) / 4u, (*dots)[row / UNIT], TABLE_LINE);
+  for (var row = 0u; row < HEIGHT; row += UNIT) { // unroll
+    let at = AFTER_OTHERS + (peer(ids) * HEIGHT + row) * TABLE_LINE + own_start(ids) / 4u;
+    subgroupMatrixStore<row_major>(&words, at, (*dots)[row / UNIT], TABLE_LINE);
   }
   workgroupBarrier();
   let block = four_words(block_places(ids.thread));
@@ -57,8 +61,8 @@ fn add_chunk(before: Sums, ids: Ids) -> Sums {
   var sums = before;
   for (var row = 0u; row < OTHERS; row += UNIT) { // unroll
     let weights = subgroupMatrixLoad<Left, col_major>(&weight_quads, row * WEIGHT_LINE + own_start(ids) / 4u, WEIGHT_LINE);
-    for (var i = 0u; i < WIDTH; i++) { // unroll
-      let staged = subgroupMatrixLoad<Right, row_major>(&words, row * LINE + i * UNIT / 8u, LINE);
+    for (var i = 0u; i < WIDTH / UNIT; i++) { // unroll
+      let staged = subgroupMatrixLoad<Right, row_major>(&words, row * LINE + (peer(ids) * WIDTH + i * UNIT) / 8u, LINE);
       sums[i] = subgroupMatrixMultiplyAccumulate(weights, staged, sums[i]);
     }
   }
@@ -67,8 +71,8 @@ fn add_chunk(before: Sums, ids: Ids) -> Sums {
 
 fn store_chunk(sums: Sums, factor: f32, first_row: u32, first_quad: u32, ids: Ids) {
   const ACROSS = 2 * DEPTH; // in quads
-  for (var i = 0u; i < WIDTH; i++) { // unroll
-    subgroupMatrixStore<row_major>(&words, own_start(ids) * (ACROSS + 1u) + i * UNIT / 4u, sums[i], ACROSS + 1u);
+  for (var i = 0u; i < WIDTH / UNIT; i++) { // unroll
+    subgroupMatrixStore<row_major>(&words, own_start(ids) * (ACROSS + 1u) + (peer(ids) * WIDTH + i * UNIT) / 4u, sums[i], ACROSS + 1u);
   }
   workgroupBarrier();
   for (var first = 0u; first < OWN * ACROSS; first += THREADS) {
