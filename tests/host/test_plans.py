@@ -1,6 +1,7 @@
 """What is planned for a real GPU, and who gets which steps. No kernel runs."""
 
 import asyncio
+import types
 from collections import Counter
 
 import numpy as np
@@ -11,6 +12,7 @@ from tablm.engine import cache
 from tablm.engine.sampling import Draws, Sampling
 from tablm.generation import stepping
 from tablm.generation.decoding import Decoding
+from tablm.generation.draft_lengths import DraftLengths
 from tablm.generation.scheduler import Scheduler
 from tablm.ops import Tensor, table, variants
 from tablm.ops.tilings import Product
@@ -92,21 +94,26 @@ async def test_growing_records_and_compiles_nothing():
     assert device.sources == sources
 
 
-def scheduler_that_counts(monkeypatch):
+def scheduler_that_counts(monkeypatch, seconds=0.01, name="llama"):
     """Each step draws the length of each of its sequences. Also gives the spans of every pass."""
-    engine, passes = engine_of("llama", PaperDevice()), []
-    queue = engine.queue
+    engine, passes = engine_of(name, PaperDevice()), []
+    queue, step = engine.queue, stepping.step
 
     def noted(recording, spans, *more, **options):
         passes.append([span[:3] for span in spans])
         queue(recording, spans, *more, **options)
 
-    def read(**_):
-        line = [end for *_, end in passes[-1]] + [0] * 128
-        return asyncio.ensure_future(asyncio.sleep(0, np.array([line])))
+    def counting(engine, recording, spans, options, count):
+        step(engine, recording, spans, options, count)
+        return later([[[span.start + n + 1 for span in spans] + [0] * 128] for n in range(count)])
+
+    @types.coroutine
+    def later(reports):
+        return (yield from asyncio.sleep(0, np.array(reports)))
 
     monkeypatch.setattr(engine, "queue", noted)
-    monkeypatch.setattr(engine.sampler.report, "read", read)
+    monkeypatch.setattr(stepping, "step", counting)
+    monkeypatch.setattr(DraftLengths, "_seconds", lambda *_: seconds)
     return Scheduler(engine), passes
 
 
@@ -123,6 +130,38 @@ async def test_64_requests_share_a_pass_and_their_steps_and_more_wait(monkeypatc
     replies = await asyncio.gather(*(reply(scheduler, [n] * 3, 20) for n in range(70)))
     assert replies == [([*range(3, 23)], 0)] * 70
     assert [len(spans) for spans in passes] == [64] * 21 + [6] * 21
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds", "longest"),
+    [("llama", 2e-3, 4), ("llama", 0.02, 1), ("llama", None, 1), ("qwen35", 2e-3, 1)],
+)
+@synchronous
+async def test_only_steps_that_are_known_to_be_short_go_in_bursts(
+    name, seconds, longest, monkeypatch
+):
+    scheduler, passes = scheduler_that_counts(monkeypatch, seconds, name)
+    assert (await reply(scheduler, [1], 50))[0] == [*range(1, 51)]
+    lengths = [end - start for ((_, start, end),) in passes]
+    assert (lengths[0], max(lengths), sum(lengths)) == (1, longest, 50)
+
+
+@synchronous
+async def test_a_reader_keeps_its_place_in_bursts_until_it_falls_one_behind(monkeypatch):
+    scheduler, passes = scheduler_that_counts(monkeypatch, 2e-3)
+    quick, slow = (Decoding([n], 201, Draws(Sampling(), 0), 0) for n in (1, 2))
+    quick.sink = lambda _: None
+    running = asyncio.ensure_future(scheduler.next(quick))
+    while len(slow.tokens) < 100 or slow.unread:
+        await scheduler.next(slow)
+        if len(slow.unread) == 3:  # the pump goes on meanwhile
+            await asyncio.sleep(0)
+    assert {len(spans) for spans in passes} == {2}
+    while len(quick.tokens) < 190:
+        await asyncio.sleep(0)
+    assert len(slow.tokens) < 130
+    scheduler.end(quick)
+    await running
 
 
 @synchronous
