@@ -68,7 +68,7 @@ def _thin(task: Product) -> Tensor:
     assert isinstance(square, Matrix)
     (m, n, k), (down, across) = square.unit, (4, 1) if task.m > task.n else (1, 4)
     tiling = Matrix(
-        down * m, across * n, 4 * k, down, across, True, square.lanes, square.element, square.unit
+        down * m, across * n, 4 * k, down, across, square.lanes, square.element, square.unit
     )
     tiles = ceil_div(task.m, tiling.tile_m) * ceil_div(task.n, tiling.tile_n)
     launch(task, tiling, max(1, min(THIN_WORKGROUPS // tiles, task.k // SHORTEST_SPLIT)), y)
