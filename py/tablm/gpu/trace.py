@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Self
 
 from tablm.errors import OutOfMemoryError, UsageError, name_users_line
 from tablm.gpu.arena import Arena
-from tablm.gpu.view import View, ceil_div
+from tablm.gpu.view import Storage, View, ceil_div
 
 Grid = tuple[int, int, int]
 
 FORMULA_KERNEL = "elementwise/formula"
 FORMULA_THREADS = 64
+WIDE_FORMULA_THREADS = 256  # a large GPU starts smaller workgroups more slowly than they end
 MOST_WORKGROUPS = 65535  # along one axis of a grid
 ROWS_PER_LAYER = 32768  # as in shaders/common/rows.wgsl
 
@@ -78,7 +79,7 @@ class Trace:
     additions: Mapping[str, View] = field(default_factory=dict)  # to the values of those names
     calls: dict[Hashable, tuple[View, View]] = field(default_factory=dict)  # each module's x and y
     # By function and place, so that each is made only once.
-    conversions: dict[tuple[Any, Hashable], Any] = field(default_factory=dict)
+    conversions: dict[tuple[Any, Any], Any] = field(default_factory=dict)
     is_step: bool = False  # its rows are the next tokens of some sequences
     step_rows: int = 1  # of each sequence: its last token, and then those of a draft
     layer: Hashable = None  # that is being recorded
@@ -95,6 +96,11 @@ class Trace:
         self._open.pop()
         if isinstance(error, UsageError):
             name_users_line(error, frames)
+
+    def forget_copies(self, storage: Storage) -> None:
+        """It has been written to, so its conversions are stale."""
+        for key in [key for key in self.conversions if key[1][0] is storage]:
+            del self.conversions[key]
 
     @classmethod
     def is_open(cls) -> bool:
@@ -146,8 +152,9 @@ def dispatch(
 
 def dispatch_formula(y: View, expression: str, operands: Sequence[View]) -> None:
     """Record y = expression, quad by quad: a kernel that is all epilogue."""
-    grid = grid_of_rows(ceil_div(y.quads, FORMULA_THREADS), y.rows)
-    constants = {"threads": FORMULA_THREADS}
+    threads = FORMULA_THREADS if y.quads % WIDE_FORMULA_THREADS else WIDE_FORMULA_THREADS
+    grid = grid_of_rows(ceil_div(y.quads, threads), y.rows)
+    constants = {"threads": threads}
     epilogue = (Formula(expression, tuple(operands)),)
     Trace.current().dispatches.append(
         Dispatch(FORMULA_KERNEL, grid, {}, {"y": y}, constants, epilogue)
