@@ -1,6 +1,7 @@
 """What is planned for a real GPU, and who gets which steps. No kernel runs."""
 
 import asyncio
+import types
 from collections import Counter
 
 import numpy as np
@@ -11,8 +12,10 @@ from tablm.engine import cache
 from tablm.engine.sampling import Draws, Sampling
 from tablm.generation import stepping
 from tablm.generation.decoding import Decoding
+from tablm.generation.draft_lengths import DraftLengths
 from tablm.generation.scheduler import Scheduler
-from tablm.ops import table
+from tablm.ops import Tensor, table, variants
+from tablm.ops.tilings import Product
 from tablm.training.config import Config
 from tablm.training.pretrainer import Pretrainer
 from tests.host import paper_gpu
@@ -91,21 +94,26 @@ async def test_growing_records_and_compiles_nothing():
     assert device.sources == sources
 
 
-def scheduler_that_counts(monkeypatch):
+def scheduler_that_counts(monkeypatch, seconds=0.01, name="llama"):
     """Each step draws the length of each of its sequences. Also gives the spans of every pass."""
-    engine, passes = engine_of("llama", PaperDevice()), []
-    queue = engine.queue
+    engine, passes = engine_of(name, PaperDevice()), []
+    queue, step = engine.queue, stepping.step
 
     def noted(recording, spans, *more, **options):
         passes.append([span[:3] for span in spans])
         queue(recording, spans, *more, **options)
 
-    def read(**_):
-        line = [end for *_, end in passes[-1]] + [0] * 128
-        return asyncio.ensure_future(asyncio.sleep(0, np.array([line])))
+    def counting(engine, recording, spans, options, count):
+        step(engine, recording, spans, options, count)
+        return later([[[span.start + n + 1 for span in spans] + [0] * 128] for n in range(count)])
+
+    @types.coroutine
+    def later(reports):
+        return (yield from asyncio.sleep(0, np.array(reports)))
 
     monkeypatch.setattr(engine, "queue", noted)
-    monkeypatch.setattr(engine.sampler.report, "read", read)
+    monkeypatch.setattr(stepping, "step", counting)
+    monkeypatch.setattr(DraftLengths, "_seconds", lambda *_: seconds)
     return Scheduler(engine), passes
 
 
@@ -122,6 +130,38 @@ async def test_64_requests_share_a_pass_and_their_steps_and_more_wait(monkeypatc
     replies = await asyncio.gather(*(reply(scheduler, [n] * 3, 20) for n in range(70)))
     assert replies == [([*range(3, 23)], 0)] * 70
     assert [len(spans) for spans in passes] == [64] * 21 + [6] * 21
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds", "longest"),
+    [("llama", 2e-3, 4), ("llama", 0.02, 1), ("llama", None, 1), ("qwen35", 2e-3, 1)],
+)
+@synchronous
+async def test_only_steps_that_are_known_to_be_short_go_in_bursts(
+    name, seconds, longest, monkeypatch
+):
+    scheduler, passes = scheduler_that_counts(monkeypatch, seconds, name)
+    assert (await reply(scheduler, [1], 50))[0] == [*range(1, 51)]
+    lengths = [end - start for ((_, start, end),) in passes]
+    assert (lengths[0], max(lengths), sum(lengths)) == (1, longest, 50)
+
+
+@synchronous
+async def test_a_reader_keeps_its_place_in_bursts_until_it_falls_one_behind(monkeypatch):
+    scheduler, passes = scheduler_that_counts(monkeypatch, 2e-3)
+    quick, slow = (Decoding([n], 201, Draws(Sampling(), 0), 0) for n in (1, 2))
+    quick.sink = lambda _: None
+    running = asyncio.ensure_future(scheduler.next(quick))
+    while len(slow.tokens) < 100 or slow.unread:
+        await scheduler.next(slow)
+        if len(slow.unread) == 3:  # the pump goes on meanwhile
+            await asyncio.sleep(0)
+    assert {len(spans) for spans in passes} == {2}
+    while len(quick.tokens) < 190:
+        await asyncio.sleep(0)
+    assert len(slow.tokens) < 130
+    scheduler.end(quick)
+    await running
 
 
 @synchronous
@@ -159,6 +199,22 @@ async def test_requests_that_do_not_fit_together_take_turns(monkeypatch):
     assert [tokens for tokens, _ in replies] == [[*range(3, 93)]] * 3
     assert max(map(len, passes)) == 2
     assert len(scheduler.engine.cache.room.states[0].pool) == 3  # what one needs by itself
+
+
+@pytest.mark.parametrize("variant", ["matrix-large", "dot8", "tile"])
+def test_a_product_is_split_only_while_its_tiles_are_few(variant):
+    arena = gpu.Arena(PaperDevice())
+    arena.variants = {"quantized": variant}
+
+    def plan(m, n, k):
+        task = Product(Tensor.empty((m, k)), Tensor.empty((n, k), "Q4_K"))
+        with gpu.Trace(arena, exact=False):
+            return variants.choose_tiling(task, exact=False)
+
+    (low, many), (tall, one) = plan(32, 1536, 12288), plan(4096, 12288, 1536)
+    assert low.tile_m < tall.tile_m
+    assert one == 1 < many <= 12288 // variants.SHORTEST_SPLIT
+    assert plan(32, 64, 256)[1] == 1
 
 
 def test_a_layer_in_training_has_no_dispatch_that_only_converts_copies_or_turns():
