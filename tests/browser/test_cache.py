@@ -203,6 +203,7 @@ def failing(monkeypatch, prototype, method, name, after=0):
     }""")
     real = browser.scope().Reflect.get(owner, method)
     monkeypatch.setattr(owner, method, stand_in(real, name, after))
+    monkeypatch.setattr(threads, "WORTH_A_THREAD", 1 << 30)  # the fault is only on this one
 
 
 @pytest.mark.parametrize(
@@ -217,7 +218,6 @@ async def test_without_storage_it_loads_and_says_so(hub, models, monkeypatch, fa
     await serving(hub, monkeypatch)
     with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match=cause):
         failing(patch, *fault)
-        patch.setattr(threads, "WORTH_A_THREAD", 1 << 30)  # the fault is only on this one
         model = await loads_right("own/tiny", models)
     assert "could not be cached" in model.notes[0]
     assert not await tablm.cached_models(), "half a model would keep checkpoints from being saved"

@@ -173,6 +173,7 @@ async def test_the_cache_grows_inside_a_reply_and_a_refusal_loses_nothing(models
     monkeypatch.setattr(cache, "FIRST_TOKENS", 32)
     monkeypatch.setattr(engine, "MOST_ROWS", 16)
     model, prompt, greedy = await known(models, "llama", kv="F32")  # which no other test shares
+    model.draft = None  # on a real GPU, n-grams would be the first to ask for more memory
     assert (await model.generate(prompt, max_tokens=4, **GREEDY)).tokens == greedy[:4]
     with monkeypatch.context() as small:
         small.setattr(model.engine.arena.device, "binding_limit", 256)

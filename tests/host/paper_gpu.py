@@ -54,6 +54,9 @@ class Replayer:
     def finish(self):
         return asyncio.ensure_future(self.settle())
 
+    def replay(self, steps, share, batch, options, keys, times=0, buffer=None, offset=0, size=0):
+        return self.read(buffer, offset, times * size) if times else None
+
     def read(self, buffer, offset, size):
         zeros = SimpleNamespace(to_memoryview=lambda: bytearray(size), to_bytes=lambda: bytes(size))
         return asyncio.ensure_future(asyncio.sleep(0, zeros))

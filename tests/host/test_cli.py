@@ -127,6 +127,8 @@ for name in "files/new", "files/empty":
         print("refused")
 os.mkdir("results")
 np.save("results/a.npy", np.arange(3))
+np.savez("/tmp/b.npz", np.arange(3))
+archive = np.load("/tmp/b.npz")
 left_open = open("notes.txt", "w")
 left_open.write("kept")
 os.chdir("results")

@@ -132,7 +132,7 @@ def test_a_template_that_takes_only_parts_gets_them():
 
 
 def test_text_imports_no_tower():
-    script = "import sys, tablm; tablm.models.families(); print(*sys.modules)"
+    script = "import sys, tablm; tablm.load, tablm.models.families(); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "tablm.generation.model" in imported
     assert not [name for name in imported if name.startswith("tablm.vision")]

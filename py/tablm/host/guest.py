@@ -63,7 +63,8 @@ async def show_files(names: list[str]) -> None:
 async def save_written() -> bool:
     """Hand the host all else in that folder, and say whether it took everything."""
     gc.collect()  # which closes the files that the script has let go of
-    for file in (each for each in gc.get_objects() if isinstance(each, io.IOBase)):
+    # Not isinstance: that asks for `__class__`, which a part of NumPy's npz reader refuses.
+    for file in (each for each in gc.get_objects() if issubclass(type(each), io.IOBase)):
         with contextlib.suppress(ValueError, OSError):  # as Python does at its exit
             file.flush()
     all_saved = True
