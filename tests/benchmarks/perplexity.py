@@ -4,9 +4,9 @@ tablm run tests/benchmarks/perplexity.py HuggingFaceTB/SmolLM2-135M-Instruct:Q8_
 """
 
 import gzip
-import statistics
 import sys
 
+import numpy as np
 from pyodide.http import pyfetch
 
 import tablm
@@ -16,21 +16,22 @@ source, count = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 4096
 text = gzip.decompress(await (await pyfetch("corpus/moby-dick.txt.gz")).bytes()).decode()
 
 
-async def perplexity(model):
+async def losses(model):
     ids = model.tokenizer.encode(text[50_000:][: 8 * count])[:count]
     model.engine.cache.forget()
-    windows = await model.perplexity([ids[start : start + 512] for start in range(0, count, 512)])
-    return statistics.geometric_mean(windows)
+    windows = [ids[start : start + 512] for start in range(0, count, 512)]
+    return np.log(await model.perplexity(windows))
 
 
 async def compare(label, model):
-    found = await perplexity(model)
-    print(f"{label}: {found:.3f} ({found / exact - 1:+.2%})")
-    assert abs(found / exact - 1) < 0.005
+    extra = await losses(model) - exact
+    change, spread = np.expm1(extra.mean()), extra.std() / len(extra) ** 0.5
+    print(f"{label}: {change:+.2%} ± {spread:.2%}")
+    assert abs(change) < 0.005
 
 
-exact = await perplexity(await tablm.load(source, precision="exact", cache=False))
-print(f"exact: {exact:.3f}")
+exact = await losses(await tablm.load(source, precision="exact", cache=False))
+print(f"exact: {np.exp(exact.mean()):.3f}")
 await compare(
     "a cache in Q8_0", await tablm.load(source, precision="exact", kv="Q8_0", cache=False)
 )
