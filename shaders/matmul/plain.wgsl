@@ -1,58 +1,39 @@
-// Each thread makes a few 4×4 blocks of y straight from storage. With no barrier, it suits a GPU
-// made of software. Either operand may be stored transposed.
+// y[m, n] = x[m, k] · w[n, k]ᵀ. Each thread makes a few 4×4 blocks of y straight from storage, so a
+// loaded number serves several outputs. With no barrier, it suits a GPU made of software.
 {% include "matmul/common.wgsl" %}
+{% include "matmul/blocks.wgsl" %}
 
-{% set threads, blocks = tile_n // 4, tile_m // 4 %}
-{% set by_runs = w.layout.quantized and not w_transposed %}
+const N = {{ n }}u;
+const K = {{ k }}u;
+const BLOCKS = TILE_M / 4u; // of a thread, below each other
 
-{# Column k of a block holds four rows or columns of y's worth. Past the end of k it is zero. #}
-{% macro block_of(b, transposed) %}
-fn block_{{ b.name }}(block: u32, k_quad: u32) -> mat4x4f {
-  {% set first, quad = ("k_quad", "block") if transposed else ("block", "k_quad") %}
-  let stored = mat4x4f(
-    {% for i in range(4) %}
-    {% set row = "4u * %s + %du" % (first, i) %}
-    {% set safe_row = "min(%s, %du)" % (row, b.rows - 1) %}
-    {% if b.layout.quantized %}
-    run_quad({{ b.name }}({{ safe_row }}, {{ quad }} / 4u), {{ quad }} % 4u)
-    {%- else %}
-    {{ b.name }}({{ safe_row }}, {{ quad }})
-    {%- endif %}{{ " * f32(%s < %du)" % (row, b.rows) if transposed and b.rows % 4 else "" }},
-    {% endfor %}
-  );
-  return {{ "stored" if transposed else "transpose(stored)" }};
+fn add_products(sums: ptr<function, array<mat4x4f, BLOCKS>>, weights: mat4x4f, tile: u32, k_quad: u32) {
+  for (var b = 0u; b < BLOCKS; b++) { // unroll
+    (*sums)[b] += weights * transpose(block_x(tile * BLOCKS + b, k_quad));
+  }
 }
-{% endmacro %}
-{{ block_of(x, x_transposed) }}
-{{ block_of(w, w_transposed) }}
 
-@compute @workgroup_size({{ threads }})
+@compute @workgroup_size(TILE_N / 4u)
 fn main(@builtin(global_invocation_id) id: vec3u) {
   {{ "if (!enter(id.y)) { return; }" if groups is defined }}
-  if (id.x >= {{ ceil_div(n, 4) }}u) { return; }
-  {% for m in range(blocks) %}
-  var sums{{ m }} = mat4x4f();
-  {% endfor %}
-{% if by_runs %}
-  for (var run = 0u; run < {{ w.pieces }}u; run++) {
-    let rows = min(4u * id.x + vec4u(0u, 1u, 2u, 3u), vec4u({{ w.rows - 1 }}u));
+  if (4u * id.x >= N) { return; }
+  var sums: array<mat4x4f, BLOCKS>;
+{% if w.layout.quantized and not w_transposed %}
+  // A run of 16 quantized weights is decoded once, for four blocks.
+  let rows = min(4u * id.x + vec4u(0u, 1u, 2u, 3u), vec4u(N - 1u));
+  for (var run = 0u; run < K / 16u; run++) {
     let runs = array(w(rows.x, run), w(rows.y, run), w(rows.z, run), w(rows.w, run));
-    for (var k_quad = 4u * run; k_quad < 4u * run + 4u; k_quad++) {
-      let i = k_quad % 4u;
-      let weights = transpose(mat4x4f(run_quad(runs[0], i), run_quad(runs[1], i), run_quad(runs[2], i), run_quad(runs[3], i)));
-{% else %}
-  {
-    for (var k_quad = 0u; k_quad < {{ ceil_div(k, 4) }}u; k_quad++) {
-      let weights = block_w(id.x, k_quad);
-{% endif %}
-      {% for m in range(blocks) %}
-      sums{{ m }} += weights * transpose(block_x(id.y * {{ blocks }}u + {{ m }}u, k_quad));
-      {% endfor %}
+    for (var i = 0u; i < 4u; i++) {
+      let weights = mat4x4f(run_quad(runs[0], i), run_quad(runs[1], i), run_quad(runs[2], i), run_quad(runs[3], i));
+      add_products(&sums, transpose(weights), id.y, 4u * run + i);
     }
   }
-  {% for m in range(blocks) %}
-  for (var i = 0u; i < 4u; i++) {
-    store_inside((id.y * {{ blocks }}u + {{ m }}u) * 4u + i, id.x, 0u, sums{{ m }}[i]);
+{% else %}
+  for (var k_quad = 0u; k_quad < (K + 3u) / 4u; k_quad++) {
+    add_products(&sums, block_w(id.x, k_quad), id.y, k_quad);
   }
-  {% endfor %}
+{% endif %}
+  for (var b = 0u; b < BLOCKS; b++) { // unroll
+    for (var i = 0u; i < 4u; i++) { store_inside(4u * (id.y * BLOCKS + b) + i, id.x, 0u, sums[b][i]); }
+  }
 }
