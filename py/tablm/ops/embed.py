@@ -1,6 +1,6 @@
 """Looking up by whole numbers, such as tokens: rows of a table, and numbers of a row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -64,6 +64,9 @@ def embed(tokens: Tensor, table: Tensor) -> Tensor:
             first_row=first_row,
             threads=THREADS,
         )
+        if tokens.storage.content:  # constant ids are not the batch's, so a short pass needs all
+            steps = gpu.Trace.current().dispatches
+            steps[-1] = replace(steps[-1], batched=False)
 
     def backward(dy: Tensor) -> tuple[Tensor | NoGradient]:
         if not isinstance(tokens, SortedTokens):
