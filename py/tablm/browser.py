@@ -64,10 +64,10 @@ def once(function: Callable[..., object]) -> JsValue:
 # A message queues behind the GPU's callbacks and the page's messages. Pyodide's `asyncio.sleep(0)`
 # goes ahead of them, for up to a second.
 _MESSAGE_TO_SELF = """{
-  const { port1, port2 } = new MessageChannel();
+  const channel = new MessageChannel(); // held whole, so that neither port is collected
   const waiting = [];
-  port1.onmessage = () => waiting.shift()();
-  () => new Promise((resolve) => { waiting.push(resolve); port2.postMessage(null); });
+  channel.port1.onmessage = () => waiting.shift()();
+  () => new Promise((resolve) => { waiting.push(resolve); channel.port2.postMessage(null); });
 }"""
 
 

@@ -2,38 +2,44 @@
 (class Thread {
   started; // resolves to false if the page allows no worker
   #worker;
+  #waiting = new Map(); // by a call's id, where 0 is the start
+  #calls = 0;
 
   /** `script` is an expression, whose value has the functions. */
   constructor(script) {
     const serve = (functions) => {
-      self.onmessage = async ({ data: { name, bytes, rest }, ports: [port] }) => {
-        const stop = new AbortController();
-        const answer = { bytes };
-        port.onmessage = () => stop.abort();
+      const stops = new Map();
+      self.onmessage = async ({ data: { id, name, bytes, rest } }) => {
+        if (!name) return stops.get(id)?.abort();
+        const answer = { id, bytes };
+        stops.set(id, new AbortController());
         try {
-          answer.result = await functions[name](bytes, ...rest, stop.signal);
+          answer.result = await functions[name](bytes, ...rest, stops.get(id).signal);
         } catch ({ name, message }) {
           answer.error = { name, message };
         }
-        port.postMessage(answer, [bytes.buffer]);
-        port.close();
+        stops.delete(id);
+        self.postMessage(answer, [bytes.buffer]);
       };
-      self.postMessage("started");
+      self.postMessage({ id: 0 });
     };
     const source = new Blob([`const functions = ${script}\n(${serve})(functions);`], { type: "text/javascript" });
     this.started = new Promise((resolve, reject) => {
       this.#worker = new Worker(URL.createObjectURL(source));
-      this.#worker.onmessage = () => resolve(true);
+      this.#waiting.set(0, () => resolve(true));
+      this.#worker.onmessage = ({ data }) => {
+        this.#waiting.get(data.id)(data);
+        this.#waiting.delete(data.id);
+      };
       this.#worker.onerror = (event) => reject(event.preventDefault());
     }).catch(() => false);
   }
 
   async call(name, bytes, rest, signal) {
-    const { port1, port2 } = new MessageChannel();
-    this.#worker.postMessage({ name, bytes, rest }, [bytes.buffer, port2]);
-    signal.onabort = () => port1.postMessage("stop");
-    const { data } = await new Promise((resolve) => (port1.onmessage = resolve));
-    port1.close();
+    const id = ++this.#calls;
+    this.#worker.postMessage({ id, name, bytes, rest }, [bytes.buffer]);
+    signal.onabort = () => this.#waiting.has(id) && this.#worker.postMessage({ id });
+    const data = await new Promise((resolve) => this.#waiting.set(id, resolve));
     return { ...data, error: data.error && Object.assign(new Error(), data.error) };
   }
 });
