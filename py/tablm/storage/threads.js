@@ -1,6 +1,6 @@
 // A worker that runs the functions of one script on bytes that it is lent, and gives those back.
 (class Thread {
-  started; // resolves to false if the page allows no worker
+  started; // resolves to false if the work must stay on the caller's thread
   #worker;
   #waiting = new Map(); // by a call's id, where 0 is the start
   #calls = 0;
@@ -25,6 +25,8 @@
     };
     const source = new Blob([`const functions = ${script}\n(${serve})(functions);`], { type: "text/javascript" });
     this.started = new Promise((resolve, reject) => {
+      // With these threads a load sometimes never ended in Firefox, for a reason that is not known.
+      if (navigator.userAgent.includes("Firefox")) return resolve(false);
       this.#worker = new Worker(URL.createObjectURL(source));
       this.#waiting.set(0, () => resolve(true));
       this.#worker.onmessage = ({ data }) => {
