@@ -74,12 +74,16 @@ async def test_a_damaged_piece_is_named_or_fetched_again(hub, models, aside, mon
 
 
 @pytest.mark.targets("chromium", "firefox")
-async def test_many_bytes_go_to_another_thread_and_come_back_even_after_an_error(monkeypatch):
+async def test_many_bytes_go_to_another_thread_and_come_back_even_after_an_error(
+    target, monkeypatch
+):
     monkeypatch.setattr(threads, "WORTH_A_THREAD", 200)
     data = threads.Scratch(browser.to_js(bytes(range(200))))
     lent = data.bytes
     digest = await threads.Script("digests.js").call("sha256", data)
-    assert (digest.to_bytes(), lent.length) == (hashlib.sha256(bytes(range(200))).digest(), 0)
+    assert digest.to_bytes() == hashlib.sha256(bytes(range(200))).digest()
+    is_firefox = target == "firefox" and "Firefox" in browser.scope().navigator.userAgent
+    assert lent.length == (200 if is_firefox else 0)  # which has no threads: see threads.js
     root = await Folder.root()
     folder = await root.folder("gone")
     await root.remove("gone")
