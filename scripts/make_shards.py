@@ -28,7 +28,7 @@ from tablm.training.data.corpus import id_type
 from tablm.training.data.opening import check_vocab_size, learn_tokenizer
 from tablm.training.data.pacing import Pacer
 from tablm.training.data.passages import PassageEncoder
-from tablm.training.data.text_corpus import FIRST_PIECE_BYTES
+from tablm.training.data.text_corpus import FIRST_CHUNK_BYTES
 
 
 class LocalFile:
@@ -142,7 +142,7 @@ def main(arguments: list[str] | None = None) -> None:
     choice = parser.add_mutually_exclusive_group().add_argument
     choice("--vocab-size", type=int, default=16_384, help="of a new BPE (default: 16384)")
     choice("--tokenizer", type=Path, help="a tokenizer.json, or TabGPT's, to use instead")
-    add("--sample-bytes", type=positive, default=FIRST_PIECE_BYTES, help="text to train it on")
+    add("--sample-bytes", type=positive, default=FIRST_CHUNK_BYTES, help="text to train it on")
     add("--shard-tokens", type=positive, default=100_000_000, help="tokens in each shard")
     add("--max-tokens", type=positive, default=sys.maxsize, help="stop after this many")
     try:

@@ -65,7 +65,7 @@ fn attend(group: vec3u, thread: u32, first_query: u32, last_query: u32) {
   for (var start = first; start <= last; start += {{ splits * tile }}u) {
     // Scores: `lanes` threads share four keys. Keys past the last repeat it, and are hidden below.
     let four_keys = min(start + column / {{ lanes }}u * 4u + vec4u(0u, 1u, 2u, 3u), vec4u(last));
-    let slots = places_of(first_row, four_keys);
+    let cells = places_of(first_row, four_keys);
     var dots = mat4x4f();
     for (var turn = 0u; turn < {{ ceil_div(quads, lanes) }}u; turn++) {
       let quad = turn * {{ lanes }}u + column % {{ lanes }}u;
@@ -75,7 +75,7 @@ fn attend(group: vec3u, thread: u32, first_query: u32, last_query: u32) {
       let at = heads * {{ quads }}u + quad;
       let four_q = transpose(mat4x4f(q(rows.x, at.x), q(rows.y, at.y), q(rows.z, at.z), q(rows.w, at.w)));
       {% for j in range(4) %}
-      let key{{ j }} = k(slots[{{ j }}], key_start + quad);
+      let key{{ j }} = k(cells[{{ j }}], key_start + quad);
       {% for d in range(4) %}
       dots[{{ j }}] = fma(four_q[{{ d }}], vec4f(key{{ j }}[{{ d }}]), dots[{{ j }}]);
       {% endfor %}
@@ -119,9 +119,9 @@ fn attend(group: vec3u, thread: u32, first_query: u32, last_query: u32) {
     for (var first_j = 0u; first_j < {{ tile }}u; first_j += {{ unrolled }}u) {
       if (column >= {{ quads }}u || start + first_j > last) { break; }
       {% for j in range(unrolled) %}
-      let slot{{ j }} = place_of(first_row, min(start + first_j + {{ j }}u, last));
+      let cell{{ j }} = place_of(first_row, min(start + first_j + {{ j }}u, last));
       {% for i in range(own_quads) %}
-      let value{{ j }}_{{ i }} = v(slot{{ j }}, key_start + min({{ i * team }}u + column, {{ quads - 1 }}u));
+      let value{{ j }}_{{ i }} = v(cell{{ j }}, key_start + min({{ i * team }}u + column, {{ quads - 1 }}u));
       {% endfor %}
       {% endfor %}
       {% for j in range(unrolled) %}

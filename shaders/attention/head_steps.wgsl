@@ -2,7 +2,7 @@
    normalized, turned, and written to a cache. Defines prepare_head(part, row, head, thread), which the
    whole workgroup must call. Each `quads` neighbouring threads take one head. #}
 {% from "common/team.wgsl" import reduction %}
-{% from "attention/table.wgsl" import is_live, place, slot_of %}
+{% from "attention/table.wgsl" import is_live, place, cell_of %}
 {% import "rope/turn.wgsl" as turn %}
 {{ turn }}
 {{ reduction("head_sum", "sum", threads, quads, subgroup, "f32", may_be_wider=may_be_wider) }}
@@ -26,7 +26,7 @@ fn prepare_head(part: u32, row: u32, head: u32, thread: u32) {
     value = turned_{{ part.y.name }}(value, other, quad, {{ part.positions.name }}[row]);
     {% endif %}
     {% if part.appends %}
-    y_row = {{ place(part.y, part.ring, part.pages, part.positions, "row", slot_of(part.positions, "row")) }};
+    y_row = {{ place(part.y, part.ring, part.pages, part.positions, "row", cell_of(part.positions, "row")) }};
     {% endif %}
   }
   {% endfor %}

@@ -18,10 +18,10 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
   var mixed: array<vec4f, QUADS>;
   let last = last_key(row);
   for (var key = first_key(row); key <= last; key++) {
-    let slot = place_of(row, key);
+    let cell = place_of(row, key);
     var products = vec4f();
     for (var quad = 0u; quad < QUADS; quad++) {
-      products += q(row, own + quad) * k(slot, shared_head + quad);
+      products += q(row, own + quad) * k(cell, shared_head + quad);
     }
     let score = {{ capped("dot(products, vec4f(%s))" % scale, cap, "f32") }};
     let fade = exp(min(peak - score, 0.0));
@@ -29,7 +29,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     let weight = exp(score - peak);
     total = total * fade + weight;
     for (var quad = 0u; quad < QUADS; quad++) {
-      mixed[quad] = mixed[quad] * fade + weight * v(slot, shared_head + quad);
+      mixed[quad] = mixed[quad] * fade + weight * v(cell, shared_head + quad);
     }
   }
   {% if sinks is defined %}

@@ -1,9 +1,9 @@
-// The keys that a row's queries see: slots of a cache, or else rows of the batch. A window narrows
+// The keys that a row's queries see: cells of a cache, or else rows of the batch. A window narrows
 // the table's range on both sides of the row's own key.
-{% from "attention/table.wgsl" import entry, place, position_of, slot_of %}
+{% from "attention/table.wgsl" import entry, place, position_of, cell_of %}
 {% set whole = positions.rows > 2 %}
 fn own_key(row: u32) -> u32 {
-  return {{ slot_of(positions, "row") if cached or whole else "row" }};
+  return {{ cell_of(positions, "row") if cached or whole else "row" }};
 }
 
 fn first_key(row: u32) -> u32 {

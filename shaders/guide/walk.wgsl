@@ -1,14 +1,14 @@
 // Takes a token's bytes through an automaton, as text/schemas/automaton.py does. `spellings` has
-// where each token's bytes start, and then those bytes. `origins` has each seat's first row of
+// where each token's bytes start, and then those bytes. `origins` has each slot's first row of
 // `table`. A place is a state and a count.
-{% include "sample/seat.wgsl" %}
+{% include "sample/slot.wgsl" %}
 const DEAD = 0u;
 const UNKNOWN = 0xffffffffu;
 const UNGUIDED = 0xffffffffu;
 const TALLY = {{ tally }}u;
 
-fn walk(seat: u32, place: vec2u, token: u32) -> vec2u {
-  let origin = origins[seat];
+fn walk(slot: u32, place: vec2u, token: u32) -> vec2u {
+  let origin = origins[slot];
   var state = place.x;
   var count = place.y;
   let end = spellings[token + 1u];
@@ -24,10 +24,10 @@ fn walk(seat: u32, place: vec2u, token: u32) -> vec2u {
   return vec2u(state, count);
 }
 
-// The place from which a row's draw goes on.
+// The place from which a row's sample goes on.
 fn place_before(row: u32) -> vec2u {
   let at = fields_of(row);
-  var place = vec2u(seats[at + PLACE], seats[at + PLACE + 1u]);
-  for (var i = 0u; i < drafted_before(row); i++) { place = walk(seat_of(row), place, seats[at + DRAFT + i]); }
+  var place = vec2u(slots[at + PLACE], slots[at + PLACE + 1u]);
+  for (var i = 0u; i < drafted_before(row); i++) { place = walk(slot_of(row), place, slots[at + DRAFT + i]); }
   return place;
 }

@@ -1,6 +1,6 @@
-// Draws a token from softmax(scores / temperature). One thread takes one sequence.
+// Samples a token from softmax(scores / temperature). One thread takes one sequence.
 //   scores  [sequences, VOCABULARY]  the logits, after any penalties
-// Add Gumbel noise to each score, and the largest is such a draw. At temperature 0 it is argmax.
+// Add Gumbel noise to each score, and the largest is such a sample. At temperature 0 it is argmax.
 // One thread reads the whole vocabulary, and there is no top-k, top-p or min-p.
 @compute @workgroup_size(1)
 fn main(@builtin(global_invocation_id) id: vec3u) {

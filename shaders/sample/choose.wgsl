@@ -1,4 +1,4 @@
-// Draws the token that plain.wgsl would, with one workgroup a row. Its threads deal the groups out
+// Samples the token that plain.wgsl would, with one workgroup a row. Its threads deal the groups out
 // among them, and find each floor a byte at a time, from a histogram.
 {% from "common/team.wgsl" import reduction %}
 {% include "sample/common.wgsl" %}
@@ -161,10 +161,10 @@ fn main(
   var luck = LOWEST;
   var choice = 0u;
   {% call candidates("cut") %}
-          var draw = -f32(token); // the first of equals
-          if (!greedy) { draw = (score - top) / own.temperature + gumbel(token); }
-          if (draw > luck) {
-            luck = draw;
+          var noisy = -f32(token); // the first of equals
+          if (!greedy) { noisy = (score - top) / own.temperature + gumbel(token); }
+          if (noisy > luck) {
+            luck = noisy;
             choice = token;
           }
   {% endcall %}

@@ -1,6 +1,6 @@
 // The vocabulary's quads are dealt out to groups like cards, and `peaks` holds each group's largest
 // scores, so that a search can pass over most groups unread.
-{% include "sample/seat.wgsl" %}
+{% include "sample/slot.wgsl" %}
 const LOWEST = -3e38f;
 const BROKEN = 3e38f; // stands for a logit that is NaN or infinite
 const GROUPS = {{ peaks.quads }}u;
@@ -26,8 +26,8 @@ fn settings_of(any_row: u32) -> Settings {
   let at = fields_of(any_row);
   return Settings(
     {% for name in "TEMPERATURE", "TOP_P", "MIN_P", "PENALTY", "PRESENCE", "FREQUENCY" %}
-    bitcast<f32>(seats[at + {{ name }}]),
+    bitcast<f32>(slots[at + {{ name }}]),
     {% endfor %}
-    seats[at + TOP_K], vec2u(seats[at + SEED], seats[at + SEED + 1u]), seats[at + IS_SHIFTED] != 0u, seats[at + IS_GUIDED] != 0u,
+    slots[at + TOP_K], vec2u(slots[at + SEED], slots[at + SEED + 1u]), slots[at + IS_SHIFTED] != 0u, slots[at + IS_GUIDED] != 0u,
   );
 }

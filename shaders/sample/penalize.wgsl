@@ -2,7 +2,7 @@
 // lowest for those whose bit is set in `barred`. One thread a group.
 {% include "sample/common.wgsl" %}
 const VOCABULARY = {{ logits.width }}u;
-const SEEN_WORDS = {{ seen.width }}u; // of a seat
+const SEEN_WORDS = {{ seen.width }}u; // of a slot
 const BARRED_WORDS = {{ barred.width }}u; // of a row
 
 fn are_set(word: u32, tokens: vec4u) -> vec4<bool> {
@@ -11,21 +11,21 @@ fn are_set(word: u32, tokens: vec4u) -> vec4<bool> {
 
 // Which of the four tokens `seen` has, in the prompt or the reply, or with `half` 1 in the reply.
 fn were_seen(half: u32, tokens: vec4u) -> vec4<bool> {
-  return are_set(seen[seat_of(row) * SEEN_WORDS + half * SEEN_WORDS / 2u + tokens.x / 32u], tokens);
+  return are_set(seen[slot_of(row) * SEEN_WORDS + half * SEEN_WORDS / 2u + tokens.x / 32u], tokens);
 }
 
 // The drafted tokens before this row count as if accept.wgsl had taken them, and in the same order.
 fn are_repeated(tokens: vec4u) -> vec4<bool> {
   var repeated = were_seen(0u, tokens);
-  for (var i = 0u; i < drafted_before(row); i++) { repeated |= tokens == vec4u(seats[fields_of(row) + DRAFT + i]); }
+  for (var i = 0u; i < drafted_before(row); i++) { repeated |= tokens == vec4u(slots[fields_of(row) + DRAFT + i]); }
   return repeated;
 }
 
 fn shifts_of(tokens: vec4u, own: Settings) -> vec4f {
-  var four = shifts(seat_of(row), tokens.x / 4u);
+  var four = shifts(slot_of(row), tokens.x / 4u);
   var in_reply = were_seen(1u, tokens);
   for (var i = 0u; i < drafted_before(row); i++) {
-    let drafted = tokens == vec4u(seats[fields_of(row) + DRAFT + i]);
+    let drafted = tokens == vec4u(slots[fields_of(row) + DRAFT + i]);
     four = select(four, four - select(vec4f(own.frequency + own.presence), vec4f(own.frequency), in_reply), drafted);
     in_reply |= drafted;
   }

@@ -1,5 +1,5 @@
-// Draws the next token, one thread a row. Top-k, top-p and min-p each only raise a floor on the
-// score, so nothing is sorted. Above the floor, the largest score plus Gumbel noise is an exact draw.
+// Samples the next token, one thread a row. Top-k, top-p and min-p each only raise a floor on the
+// score, so nothing is sorted. Above the floor, the largest score plus Gumbel noise is an exact sample.
 {% include "sample/common.wgsl" %}
 {% include "sample/chances.wgsl" %}
 
@@ -64,10 +64,10 @@ fn main(@builtin(workgroup_id) id: vec3u) {
   {% call scan("cut") %}
       for (var i = 0u; i < 4u && any(kept); i++) {
         let token = 4u * quad + i;
-        var draw = -f32(token); // the first of equals
-        if (!greedy) { draw = (four[i] - top) / own.temperature + gumbel(token); }
-        if (kept[i] && draw > luck) {
-          luck = draw;
+        var noisy = -f32(token); // the first of equals
+        if (!greedy) { noisy = (four[i] - top) / own.temperature + gumbel(token); }
+        if (kept[i] && noisy > luck) {
+          luck = noisy;
           winner = token;
         }
       }

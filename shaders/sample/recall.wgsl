@@ -1,9 +1,9 @@
-// Gives each row of a step its token: the one last drawn for its seat, or one of the draft.
+// Gives each row of a step its token: the one last sampled for its slot, or one of the draft.
 // One thread a row.
-{% include "sample/seat.wgsl" %}
+{% include "sample/slot.wgsl" %}
 
 @compute @workgroup_size(1)
 fn main(@builtin(workgroup_id) id: vec3u) {
   let drafted = drafted_before(id.y);
-  tokens[id.y] = seats[fields_of(id.y) + select(DRAFT + drafted - 1u, TOKEN, drafted == 0u)];
+  tokens[id.y] = slots[fields_of(id.y) + select(DRAFT + drafted - 1u, TOKEN, drafted == 0u)];
 }

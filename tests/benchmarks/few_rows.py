@@ -37,11 +37,11 @@ def step(network, batch):
 async def logits_of(engine, recording):
     """Those of the last tokens. The program is left aimed at its last pass."""
     engine.cache.forget()
-    seat, found = engine.cache.take([]), []
-    await stepping.prefill(engine, [Feed(seat, ids[: options.after])])
+    slot, found = engine.cache.take([]), []
+    await stepping.prefill(engine, [Feed(slot, ids[: options.after])])
     for start in range(options.after, len(ids), recording.rows):
         end = start + recording.rows
-        await engine.run(recording, [nn.Span(seat.index, start, end)], ids[start:end])
+        await engine.run(recording, [nn.Span(slot.index, start, end)], ids[start:end])
         found.append((await recording.read(recording.rows))["logits"])
     return np.concatenate(found)
 

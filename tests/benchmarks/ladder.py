@@ -6,7 +6,7 @@ tablm run tests/benchmarks/ladder.py
 import numpy as np
 
 from tablm import Sampling, fusion, gpu, ops, tuning
-from tablm.engine.sampling import Draws, Sampler
+from tablm.engine.sampling import Sampler, SamplerConfig
 from tablm.nn.pages import PAGE
 from tablm.ops import Tensor, table
 from tablm.tuning.measuring import random_tensor, seconds_of_kernels, warm_up
@@ -50,7 +50,7 @@ async def sampling():
     """With the penalties' kernel before it, and the one that takes the token after it."""
     sampler, logits = Sampler(arena, VOCABULARY), random_tensor(arena, (1, VOCABULARY))
     position = Tensor.zeros(arena, (1,), "U32")
-    await sampler.configure(0, Draws(Sampling(), 0), [0], 1)
+    await sampler.configure(0, SamplerConfig(Sampling(), 0), [0], 1)
     return lambda: sampler(logits, position) or sampler.report.tokens.row_range(0, 1)
 
 

@@ -8,17 +8,17 @@ from tablm.loading import weights
 from tablm.storage import http, hub, threads
 from tests.browser.support import error, fetch, golden
 
-PIECE = 200_000  # the small Llama has 1.9 MB
+CHUNK = 200_000  # the small Llama has 1.9 MB
 
 
 class Remote:
     @classmethod
     async def open(cls, url, monkeypatch, files, **state):
-        """With an empty cache, small pieces and quick retries."""
+        """With an empty cache, small chunks and quick retries."""
         monkeypatch.setattr(hub, "HUB", url)
         monkeypatch.setattr(http, "RETRY_DELAYS", (0.01,) * len(http.RETRY_DELAYS))
-        monkeypatch.setattr(weights, "REQUEST_BYTES", PIECE)
-        monkeypatch.setattr(threads, "WORTH_A_THREAD", PIECE // 2)
+        monkeypatch.setattr(weights, "REQUEST_BYTES", CHUNK)
+        monkeypatch.setattr(threads, "WORTH_A_THREAD", CHUNK // 2)
         for cached in await tablm.cached_models():
             await tablm.delete_cached_model(cached)
         remote = cls()

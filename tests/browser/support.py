@@ -116,5 +116,5 @@ async def shared_model(folder, name, **options):
     return _loaded[key]
 
 
-def last_seat(model):
-    return max(model.engine.cache.seats, key=lambda seat: seat.turn)
+def last_slot(model):
+    return max(model.engine.cache.slots, key=lambda slot: slot.turn)

@@ -30,7 +30,7 @@ def reference(q, k, v, scale, window=None, cap=0, sinks=None):
 
 
 @pytest.mark.parametrize(
-    ("rows", "length", "heads", "key_heads", "size", "window", "slots", "dtype", "software"),
+    ("rows", "length", "heads", "key_heads", "size", "window", "cells", "dtype", "software"),
     [
         (1, 1, 8, 1, 512, None, 600, np.float32, False),
         (1, 587, 8, 1, 512, None, 600, np.float32, False),
@@ -43,14 +43,14 @@ def reference(q, k, v, scale, window=None, cap=0, sinks=None):
     ],
 )
 async def test_over_a_cache(
-    rows, length, heads, key_heads, size, window, slots, dtype, software, monkeypatch
+    rows, length, heads, key_heads, size, window, cells, dtype, software, monkeypatch
 ):
     await pretend(monkeypatch, is_software=software)
     q = normal(rows, heads, size)
     k, v = (normal(length, key_heads, size, seed=seed).astype(dtype) for seed in (1, 2))
-    rings = np.full((2, slots, key_heads, size), np.nan, dtype)  # unwritten slots must go unread
+    rings = np.full((2, cells, key_heads, size), np.nan, dtype)  # unwritten cells must go unread
     for position in range(length - rows):
-        rings[:, position % slots] = k[position], v[position]
+        rings[:, position % cells] = k[position], v[position]
     scale = 3 / size**0.5
 
     def append_and_attend(q, new_k, new_v, keys, values, positions):
@@ -69,16 +69,16 @@ async def test_over_a_cache(
     [(70, 77, None), (None, 600, None), (None, 600, Teams(8, 2, 3, 5))],
     ids=str,
 )
-async def test_one_query_for_each_seat_with_subgroups(window, ring, plan, monkeypatch):
+async def test_one_query_for_each_slot_with_subgroups(window, ring, plan, monkeypatch):
     await pretend(monkeypatch, is_software=False)
     if plan:
         monkeypatch.setattr(sys.modules["tablm.ops.attention"], "choose_teams", lambda *_: plan)
-    lengths, seats, q = [587, 1, 38], [2, 0, 1], normal(3, 6, 64)
+    lengths, slots, q = [587, 1, 38], [2, 0, 1], normal(3, 6, 64)
     k, v = (normal(587, 2, 64, seed=seed).astype(np.float16) for seed in (1, 2))
     rings = np.full((2, 3 * ring, 2, 64), np.nan, np.float16)
-    for length, seat in zip(lengths, seats, strict=True):
+    for length, slot in zip(lengths, slots, strict=True):
         for position in range(length):
-            rings[:, seat * ring + position % ring] = k[position], v[position]
+            rings[:, slot * ring + position % ring] = k[position], v[position]
 
     def attend(q, keys, values, positions):
         kv = ops.KeyValues(keys, values, window, cached=True, seats=3, apart=True)
@@ -86,7 +86,7 @@ async def test_one_query_for_each_seat_with_subgroups(window, ring, plan, monkey
         assert gpu.Trace.current().dispatches[0].kernel == "attention/decode"
         return y
 
-    actual = await run(attend, q, *rings, np.array([np.array(lengths) - 1, seats]))
+    actual = await run(attend, q, *rings, np.array([np.array(lengths) - 1, slots]))
     expected = [reference(q[[i]], k[:n], v[:n], 0.4, window) for i, n in enumerate(lengths)]
     assert error(actual, np.concatenate(expected)) < 5e-6
 
@@ -116,7 +116,7 @@ STORED = {"F32": lambda x: x, "F16": lambda x: x.astype(np.float16), "KV8": as_q
 
 
 async def over_pages(kernel, spans, rows, size, window, dtype, variant, cap=0, sinks=None):
-    """The error of one pass, after another has filled the spans' earlier slots in strewn pages."""
+    """The error of one pass, after another has filled the spans' earlier cells in strewn pages."""
     pages = np.random.default_rng(0).permutation(16 * len(spans)).reshape(-1, 16)
     q = [normal(span.end - span.start, 4, size) for span in spans]
     k, v = ([normal(span.end, 2, size, seed=seed) for span in spans] for seed in (1, 2))
@@ -125,7 +125,7 @@ async def over_pages(kernel, spans, rows, size, window, dtype, variant, cap=0, s
     with gpu.Arena(await gpu.device()) as arena:
         arena.variants = {"quantized": variant}
         pools = [Tensor.growing(arena, (32, 2, size), dtype, pages.size) for _ in range(2)]
-        for pool in pools:  # slots that are not a sequence's must go unread
+        for pool in pools:  # cells that are not a sequence's must go unread
             arena.write(pool, np.full(pool.storage.size, 0xFF, np.uint8))
         kv = ops.KeyValues(*pools, window, True, apart=rows < 32, pages=await place(arena, pages))
 

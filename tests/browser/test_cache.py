@@ -11,7 +11,7 @@ from tablm import browser
 from tablm.storage import cache_entry, http, threads
 from tablm.storage import remote as remote_files
 from tablm.storage.cache_manifest import digest
-from tests.browser.remote import PIECE, Remote, distance, loads_right
+from tests.browser.remote import CHUNK, Remote, distance, loads_right
 from tests.browser.support import fetch
 
 MIDDLE, LATE = 1_100_000, 1_780_000  # bytes of the small Llama
@@ -31,7 +31,7 @@ async def interrupted(remote, source):
         await tablm.load(source)
     (partial,) = await tablm.cached_models()
     assert not partial.complete
-    assert partial.size > partial.stored_bytes > LATE - PIECE
+    assert partial.size > partial.stored_bytes > LATE - CHUNK
     await remote.set(faults=[])
     return partial
 
@@ -79,9 +79,9 @@ async def test_a_second_load_needs_no_network(hub, models, monkeypatch):
 async def test_a_broken_connection_goes_on_where_it_broke(hub, models, monkeypatch, kind):
     remote, url = await serving(hub, monkeypatch, faults=[{"kind": kind, "at": MIDDLE}])
     monkeypatch.setattr(http, "SILENCE_SECONDS", 1.5)
-    monkeypatch.setattr(tablm.loading.weights, "REQUEST_BYTES", 10 * PIECE)
+    monkeypatch.setattr(tablm.loading.weights, "REQUEST_BYTES", 10 * CHUNK)
     await loads_right(url, models)
-    assert await remote.sent() < (await tablm.cached_models())[0].size + PIECE
+    assert await remote.sent() < (await tablm.cached_models())[0].size + CHUNK
 
 
 async def test_retries_are_bounded_and_the_next_load_resumes(hub, models, monkeypatch):
@@ -175,7 +175,7 @@ async def test_a_copy_whose_query_was_not_stored(hub, models, monkeypatch):
 async def test_a_server_that_ignores_range(hub, models, monkeypatch):
     drop = {"kind": "drop", "at": MIDDLE, "times": 2}  # the first meets the request for the size
     remote, url = await serving(hub, monkeypatch, ranges=False, faults=[drop])
-    monkeypatch.setattr(remote_files, "PIECE_BYTES", 300_000)
+    monkeypatch.setattr(remote_files, "CHUNK_BYTES", 300_000)
     await loads_right(url, models)
     assert len(await remote.set(down=True)) == 3
     with pytest.warns(UserWarning, match="from the cache"):
@@ -235,7 +235,7 @@ async def test_a_damaged_cache_mends_itself(hub, models, monkeypatch):
     assert "damaged" in (await tablm.cached_models())[0].problem
     await remote.set()
     await loads_right(url, models)
-    assert 0 < await remote.sent() < 3 * PIECE + 600_000
+    assert 0 < await remote.sent() < 3 * CHUNK + 600_000
     await overwrite(folder, next(n for n in names if n.endswith("-0-9")), bytes(9))
     await loads_right(url, models)
     assert (await tablm.cached_models())[0].complete

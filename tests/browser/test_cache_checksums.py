@@ -10,8 +10,8 @@ import tablm
 from tablm import browser
 from tablm.storage import cache_entry, threads
 from tablm.storage.cache_checksums import BLOCK_BYTES
+from tablm.storage.cache_chunks import parse_chunk_name
 from tablm.storage.cache_manifest import digest, read_manifest
-from tablm.storage.cache_pieces import parse_piece_name
 from tablm.storage.folders import Folder
 from tests.browser.remote import Remote, distance, loads_right
 from tests.browser.support import fetch
@@ -22,9 +22,9 @@ async def contents(folder, name):
     return bytearray((await (await folder.file(name)).arrayBuffer()).to_bytes())
 
 
-async def piece_at(folder, place):
-    pieces = {name: parse_piece_name(name) for name in await folder.names()}
-    return next((name, found[1]) for name, found in pieces.items() if found and place in found[1])
+async def chunk_at(folder, place):
+    chunks = {name: parse_chunk_name(name) for name in await folder.names()}
+    return next((name, found[1]) for name, found in chunks.items() if found and place in found[1])
 
 
 def flip_a_bit(data, length):
@@ -47,12 +47,12 @@ def swap_blocks(data, length):
 
 @pytest.mark.targets("chromium", "firefox")
 @pytest.mark.parametrize("aside", [False, True])
-async def test_a_damaged_piece_is_named_or_fetched_again(hub, models, aside, monkeypatch):
+async def test_a_damaged_chunk_is_named_or_fetched_again(hub, models, aside, monkeypatch):
     remote, url = await serving(hub, monkeypatch)
     monkeypatch.setattr(threads, "WORTH_A_THREAD", 1 if aside else 1 << 30)
     await tablm.load(url, precision="exact")
     folder = await cache_folder()
-    name, span = await piece_at(folder, MIDDLE)
+    name, span = await chunk_at(folder, MIDDLE)
     sound = await contents(folder, name)
     await remote.set(down=True)
     for damage in flip_a_checksum, zero_all, swap_blocks, flip_a_bit:
@@ -61,7 +61,7 @@ async def test_a_damaged_piece_is_named_or_fetched_again(hub, models, aside, mon
         with pytest.raises(tablm.SourceError, match=rf"tiny\.gguf is damaged.* {span.start:,} "):
             await tablm.load(url, precision="exact")
 
-    header, header_span = await piece_at(folder, 100)
+    header, header_span = await chunk_at(folder, 100)
     flip_a_bit(data := await contents(folder, header), len(header_span))
     await overwrite(folder, header, data)
     await remote.set(down=False)
@@ -97,7 +97,7 @@ async def test_a_table_on_disk_is_checked_as_its_rows_are_read(hub, models, monk
     (await tablm.load("own/gemma", precision="exact", low_memory=True)).close()
     folder = await cache_folder()
     for name in await folder.names():
-        if parse_piece_name(name):
+        if parse_chunk_name(name):
             await overwrite(folder, name, bytes((await folder.file(name)).size))
     with pytest.warns(UserWarning, match="was damaged"):
         model = await tablm.load("own/gemma", precision="exact", low_memory=True)
@@ -116,14 +116,14 @@ async def test_a_version_2_cache_entry_opens(hub, training, monkeypatch):
     folder = await (await cache_entry.models_folder()).folder(digest(url))
     await overwrite(folder, "manifest.json", await fetch(f"{training}cache-v2.json"))
     for name, sums in json.loads(await fetch(f"{training}cache-v2-checksums.json")).items():
-        _, span = parse_piece_name(name)
+        _, span = parse_chunk_name(name)
         await overwrite(folder, name, content[span.start : span.stop] + bytes.fromhex(sums))
     with warnings.catch_warnings(action="ignore"):
         cached = await tablm.load(url, precision="exact")
     direct = await tablm.load(f"{training}llama-v1.safetensors", precision="exact", cache=False)
     assert (await cached.logits([1, 2, 3]) == await direct.logits([1, 2, 3])).all()
 
-    name, span = await piece_at(folder, 9000)  # cut to the size that version 1 would take
+    name, span = await chunk_at(folder, 9000)  # cut to the size that version 1 would take
     await overwrite(folder, name, (await contents(folder, name))[: len(span)])
     (copy,) = await tablm.cached_models()
     assert copy.stored_bytes == copy.size - len(span)
@@ -137,10 +137,10 @@ async def test_half_a_download_of_version_1_goes_on_and_stays_whole(hub, models,
     assert manifest["version"] == 2
     old = json.dumps(manifest | {"version": 1, "complete": False})
     await overwrite(folder, "manifest.json", old.encode())
-    missing, span = await piece_at(folder, MIDDLE)
+    missing, span = await chunk_at(folder, MIDDLE)
     await folder.remove(missing)
     for name in await folder.names():
-        if parsed := parse_piece_name(name):
+        if parsed := parse_chunk_name(name):
             await overwrite(folder, name, (await contents(folder, name))[: len(parsed[1])])
     await remote.set()
     await tablm.load(url, precision="exact")

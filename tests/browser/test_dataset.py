@@ -78,7 +78,7 @@ async def test_shards_and_their_tokenizer_at_urls(files):
 
 
 async def test_a_lost_connection_is_reported_and_survived(files, monkeypatch):
-    monkeypatch.setattr(text_corpus, "FIRST_PIECE_BYTES", 5000)
+    monkeypatch.setattr(text_corpus, "FIRST_CHUNK_BYTES", 5000)
     monkeypatch.setattr(text_encodings, "READ_BYTES", 15_000)
     data = await dataset(files + "long.txt", vocab_size=257)
     with pytest.MonkeyPatch.context() as offline:

@@ -41,7 +41,7 @@ async def guesses(model, prompts, count, among=slice(0, None)):
         head, ends = engine.draft_head, [len(ids) - 1 for ids in prompts]
         for rows, cuts in (64, [(0, p - 3) for p in ends]), (8, [(p - 3, p) for p in ends]):
             recording = await engine.program(Follow(head), rows)
-            spans = [Span(seat, *cut) for seat, cut in enumerate(cuts)]
+            spans = [Span(slot, *cut) for slot, cut in enumerate(cuts)]
             tokens = [t for span in spans for t in prompts[span.sequence][span.start : span.end]]
             await engine.run(recording, spans, tokens)
         hidden = (await recording.read(len(tokens)))["hidden"][2::3]
@@ -49,8 +49,8 @@ async def guesses(model, prompts, count, among=slice(0, None)):
         tokens, found = [ids[-1] for ids in prompts], []
         for j in range(count):
             spans = [
-                Span(seat, p + j, p + j + 1) if head.has_cache else Span(seat, p - 1, p, [p])
-                for seat, p in enumerate(ends)
+                Span(slot, p + j, p + j + 1) if head.has_cache else Span(slot, p - 1, p, [p])
+                for slot, p in enumerate(ends)
             ]
             await engine.cache.make_room(spans)
             engine.set_tokens(tokens)

@@ -360,7 +360,7 @@ async def test_a_head_in_a_reply_guesses_what_it_does_after_a_fresh_prompt(
     state have come through drafts that were accepted in part.
     """
     model, seen = await load(drafters, source, drafter, cache=False), []
-    fields, step = model.engine.sampler.seats.fields, stepping.step
+    fields, step = model.engine.sampler.slots.fields, stepping.step
 
     def noted(engine, recording, spans, *more):
         reports = step(engine, recording, spans, *more)
@@ -379,8 +379,8 @@ async def test_a_head_in_a_reply_guesses_what_it_does_after_a_fresh_prompt(
     assert 0 < out.stats.accepted_tokens < out.stats.drafted_tokens
     rows, text = [(await each)[0].tolist() for each in seen], prompt + out.tokens
     for before, after in list(itertools.pairwise(rows))[1:7]:
-        for seat in model.engine.cache.seats:
-            model.engine.cache.fork(seat, seat, 0)
+        for slot in model.engine.cache.slots:
+            model.engine.cache.fork(slot, slot, 0)
         logits, _ = await guesses(model, [text[: before[Field.LENGTH]]], 3, among=slice(10, 13))
         assert after[Field.DRAFT :][:3] == (10 + logits[0, :, 10:13].argmax(-1)).tolist()
     model.close()

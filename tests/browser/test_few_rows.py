@@ -92,9 +92,9 @@ async def check_model(url, widths, monkeypatch, **options):
     model, ids, found = await tablm.load(url, **options), list(range(5, 21)), []
     async with model.alone() as engine:
         for rows in widths:
-            recording, seat, logits = await engine.program(step, rows), engine.cache.take([]), []
+            recording, slot, logits = await engine.program(step, rows), engine.cache.take([]), []
             for start in range(0, len(ids), rows):
-                span = nn.Span(seat.index, start, start + rows)
+                span = nn.Span(slot.index, start, start + rows)
                 await engine.run(recording, [span], ids[start : start + rows])
                 logits.append((await recording.read(rows))["logits"])
             found.append(np.concatenate(logits))

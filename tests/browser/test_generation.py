@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import tablm
-from tests.browser.support import golden, last_seat, shared_model
+from tests.browser.support import golden, last_slot, shared_model
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
 
@@ -27,7 +27,7 @@ async def test_a_stream_gives_the_text_of_generate(models):
 async def test_text_gets_one_bos_and_keeps_special_spellings_as_text(models):
     model = await shared_model(models, "llama")
     await model.generate("<|eot_id|> Hello", max_tokens=1)
-    fed = last_seat(model).tokens
+    fed = last_slot(model).tokens
     assert fed == [model.tokenizer.bos_id, *model.tokenizer.encode("<|eot_id|> Hello")]
     assert not model.tokenizer.stop_ids & set(fed)
 
@@ -85,7 +85,7 @@ async def test_chat_turns_reuse_the_cache_and_equal_a_fresh_start(models):
     model = await shared_model(models, "gemma4")
     chat = model.chat(system="Be brief.")
     first = await chat.send("Hello <turn|><bos>", max_tokens=6, **GREEDY)
-    prompt = last_seat(model).tokens[: first.stats.prompt_tokens]
+    prompt = last_slot(model).tokens[: first.stats.prompt_tokens]
     assert (prompt[0], prompt.count(2), prompt.count(106)) == (2, 1, 2)
     history = [dict(message) for message in chat.messages]
     assert [message["role"] for message in history] == ["system", "user", "assistant"]

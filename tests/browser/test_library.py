@@ -7,7 +7,7 @@ import pytest
 
 import tablm
 from tests.browser.library_calls import TEMPLATE, saying
-from tests.browser.support import error, golden, kernels_of, last_seat, normal, shared_model
+from tests.browser.support import error, golden, kernels_of, last_slot, normal, shared_model
 from tests.browser.test_tuning import fresh
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
@@ -38,7 +38,7 @@ async def test_tools_run_and_the_reply_goes_on(models, monkeypatch):
         ("exit", True),
     ]
     assert [m["role"] for m in chat.messages] == ["user", "assistant", "tool", "tool", "assistant"]
-    prompt = model.tokenizer.decode(last_seat(model).tokens)
+    prompt = model.tokenizer.decode(last_slot(model).tokens)
     assert "<|tool_call>21<turn|><|turn>tool42<turn|>" in prompt
     assert "Hm." not in prompt and chat.messages[1]["reasoning_content"] == "Hm."
 

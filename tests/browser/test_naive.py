@@ -5,7 +5,7 @@ import pytest
 
 import tablm
 from tablm import Sampling, gpu, ops
-from tablm.engine.sampling import Draws, Sampler
+from tablm.engine.sampling import Sampler, SamplerConfig
 from tablm.gpu import templates
 from tablm.ops import Tensor, variants
 from tablm.ops.matmul import product
@@ -85,7 +85,7 @@ async def draw(logits, sampling, count, pins=ALL):
         program, _ = await build(arena, lambda: sampler(row, position) or [])
         assert any(step.kernel == "naive/sample" for step in program.dispatches) == bool(pins)
         for index in range(count):
-            await sampler.configure(0, Draws(sampling, 0), [0], 1)
+            await sampler.configure(0, SamplerConfig(sampling, 0), [0], 1)
             arena.write(position, np.array([index], np.uint32))
             program.run()
             reads.append(sampler.report.read(ranked=False))

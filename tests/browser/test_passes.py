@@ -86,11 +86,11 @@ async def test_vectors_in_place_of_tokens_at_any_positions(models, expected, cac
 async def test_three_tokens_of_a_draft_are_taken_back_on_qwen35(models, expected):
     model, ids = await load(models, "qwen35"), SEQUENCES[0]
     async with model.alone() as engine:
-        seat = engine.cache.seats[0]
+        slot = engine.cache.slots[0]
         await one_pass(engine, fill_cache, 64, [Span(0, 0, 24)], ids[:24])
-        engine.cache.commit(seat, 26)
+        engine.cache.commit(slot, 26)
         await one_pass(engine, logits, 8, [Span(0, 24, 29)], [*ids[24:26], 5, 6, 7])
-        assert engine.cache.rewind(seat, ids) == 26
+        assert engine.cache.rewind(slot, ids) == 26
         found = await one_pass(engine, logits, 8, [Span(0, 26, 30)], ids[26:])
     assert error(found["logits"], expected["qwen35.0"]) < GATE
     model.close()
@@ -100,7 +100,7 @@ async def test_three_tokens_of_a_draft_are_taken_back_on_qwen35(models, expected
 async def test_padding_changes_nothing_in_the_cache(models, name):
     async def states_after(padding):
         async with model.alone() as engine:
-            engine.cache.rewind(engine.cache.seats[0], [])
+            engine.cache.rewind(engine.cache.slots[0], [])
             engine.set_tokens([padding] * 64)
             await one_pass(engine, fill_cache, 64, [Span(0, 0, 5)], SEQUENCES[0][:5])
             kept, read = engine.cache.room.kept.values(), engine.arena.read
@@ -151,8 +151,8 @@ async def test_a_pass_that_does_not_fit_is_refused(models):
     async with model.alone() as engine:
         recording = await engine.program(logits, 8)
         for spans, count, cause in [
-            ([Span(0, 2, 4)], 2, "must go on from a seat"),
-            ([Span(0, 0, 2), Span(0, 0, 2)], 4, "must go on from a seat"),
+            ([Span(0, 2, 4)], 2, "must go on from a slot"),
+            ([Span(0, 0, 2), Span(0, 0, 2)], 4, "must go on from a slot"),
             ([Span(0, 0, 9)], 9, "of at most 8"),
             ([Span(0, 0, 2, [0])], 2, "one position for each"),
         ]:

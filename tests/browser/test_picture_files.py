@@ -24,11 +24,11 @@ def digests():
 
 
 @pytest.mark.targets("core", "firefox", "dawn")
-@pytest.mark.parametrize("in_pieces", [False, True])
-async def test_resizing_gives_the_bytes_of_transformers(digests, in_pieces, monkeypatch):
+@pytest.mark.parametrize("in_chunks", [False, True])
+async def test_resizing_gives_the_bytes_of_transformers(digests, in_chunks, monkeypatch):
     from tablm.pictures import resampling
 
-    if in_pieces:
+    if in_chunks:
         monkeypatch.setattr(resampling, "STRIP_PIXELS", 50_000)
         monkeypatch.setattr(resampling, "BUFFER_PIXELS", 20_000)
     found = {}

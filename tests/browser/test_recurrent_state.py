@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tablm.generation import stepping
-from tests.browser.support import error, golden, last_seat, shared_model
+from tests.browser.support import error, golden, last_slot, shared_model
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
 
@@ -19,8 +19,8 @@ async def known(models):
 
 async def assert_state_is_fresh(model):
     """Logits show a slightly wrong state, which tokens may hide."""
-    ids = [*last_seat(model).tokens, 7]
-    assert model.engine.cache.rewind(last_seat(model), ids) == len(ids) - 1
+    ids = [*last_slot(model).tokens, 7]
+    assert model.engine.cache.rewind(last_slot(model), ids) == len(ids) - 1
     continued = await model.logits(ids, last=1)
     model.engine.cache.forget()
     assert error(continued, await model.logits(ids, last=1)) < 2e-5
@@ -33,7 +33,7 @@ async def test_steps_past_an_end_token_are_taken_back(models, monkeypatch):
     queued, step = [], stepping.step
     monkeypatch.setattr(stepping, "step", lambda *args: queued.extend(args[2]) or step(*args))
     assert (await model.generate(prompt, temperature=0)).tokens == greedy[:at]
-    assert queued[-1].end > len(last_seat(model).tokens)
+    assert queued[-1].end > len(last_slot(model).tokens)
     await assert_state_is_fresh(model)
 
 
@@ -63,7 +63,7 @@ async def test_a_chat_goes_on_from_where_its_template_rewrites_the_last_reply(mo
     model, *_ = await known(models)
     chat = model.chat(system="Be brief.", thinking=thinking)
     first = await chat.send("Hello", max_tokens=9, **GREEDY)
-    tokens = last_seat(model).tokens
+    tokens = last_slot(model).tokens
     before_reply = tokens.index(model.tokenizer.encode("<think>", special=True)[0])
     before_reply -= len(model.tokenizer.encode("<|im_start|>assistant\n", special=True))
     history = list(chat.messages)

@@ -5,7 +5,7 @@ import pytest
 
 from tablm import Sampling, gpu
 from tablm.engine.report import Report, logprobs_in
-from tablm.engine.sampling import Draws, Sampler
+from tablm.engine.sampling import Sampler, SamplerConfig
 from tablm.ops import Tensor
 from tablm.ops.sample import MOST_PLAIN_QUADS, NO_TOKEN, RANKED
 from tests.browser.support import build, normal, place
@@ -45,7 +45,9 @@ async def draw(logits, sampling, count, seed=0, history=(), forget=True, bias=No
         reads, prompt = [], history or [0]
         for index in range(count):
             if forget or not index:
-                await sampler.configure(0, Draws(sampling, seed, bias or {}), prompt, len(prompt))
+                await sampler.configure(
+                    0, SamplerConfig(sampling, seed, bias or {}), prompt, len(prompt)
+                )
             arena.write(position, np.array([index], np.uint32))
             program.run()
             reads.append(sampler.report.read(ranked=False))

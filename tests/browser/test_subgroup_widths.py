@@ -100,9 +100,9 @@ async def test_the_steps_of_a_whole_model(models, monkeypatch):
     await pretend_wider(monkeypatch)
     expected = await golden(models, "qwen3")
     async with model.alone() as engine:
-        recording, seat = await engine.program(step, 1), engine.cache.take([])
+        recording, slot = await engine.program(step, 1), engine.cache.take([])
         for at, token in enumerate(expected["ids"].tolist()):
-            await engine.run(recording, [nn.Span(seat.index, at, at + 1)], [token])
+            await engine.run(recording, [nn.Span(slot.index, at, at + 1)], [token])
         assert error((await recording.read(1))["logits"][0], expected["logits"][-1]) < 1e-4
     using = {each.kernel for each in recording.program.dispatches if each.constants.get("subgroup")}
     assert {"attention/heads", "matmul/matvec"} <= using

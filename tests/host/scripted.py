@@ -24,7 +24,7 @@ class Script:
         self._tokens = iter(tokens)
 
     async def next(self, decoding):
-        token, guide = next(self._tokens), decoding.draws.guide
+        token, guide = next(self._tokens), decoding.config.guide
         if guide:
             if not guide.allowed()[token]:
                 raise Barred(token)

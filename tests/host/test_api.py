@@ -163,7 +163,7 @@ def test_clients_at_once_get_what_each_gets_alone(api, golden):
     assert texts[0] == expected["choices"][0]["text"]
 
 
-def test_a_client_that_leaves_frees_its_seats(api):
+def test_a_client_that_leaves_frees_its_slots(api):
     """These take all 64 for 2,000 steps, and a later request would time out behind them."""
     endless = {**HELLO, "n": 640, "ignore_eos": True}
     for stream in (True, False):

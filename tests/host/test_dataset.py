@@ -1,4 +1,4 @@
-"""Batches, the held-out set and streaming. Pieces are made tiny, so that there are many."""
+"""Batches, the held-out set and streaming. Chunks are made tiny, so that there are many."""
 
 import asyncio
 import functools
@@ -17,7 +17,7 @@ from tablm.errors import FormatError, SourceError, UnsupportedError, UsageError
 from tablm.formats import text_encodings
 from tablm.formats.text_files import passages_of
 from tablm.text import tokenizer_from_json
-from tablm.training.data import dataset, passages, pieces, reopen, text_corpus
+from tablm.training.data import chunks, dataset, passages, reopen, text_corpus
 from tablm.training.data.origins import BytesSource
 from tablm.training.data.shuffle import random_words, shuffled
 from tests.host.test_tokenizer_json import document
@@ -64,21 +64,21 @@ class Blob:
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
-    monkeypatch.setattr(text_corpus, "FIRST_PIECE_BYTES", 10_000)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(text_corpus, "FIRST_CHUNK_BYTES", 10_000)
     monkeypatch.setattr(text_encodings, "READ_BYTES", 5000)
 
 
 @pytest.fixture(params=["in memory", "larger than memory"])
 def residence(request, monkeypatch):
     if request.param != "in memory":
-        monkeypatch.setattr(pieces, "RESIDENT_TOKENS", 1000)
+        monkeypatch.setattr(chunks, "RESIDENT_TOKENS", 1000)
     return request.param
 
 
 async def all_tokens(data):
     await data.batch(0, 10**9, 1, 8)
-    corpus = data._pieces.corpus
+    corpus = data._chunks.corpus
     read = [await corpus.read(n, passages.Pacer()) for n in range(len(corpus.sizes))]
     return np.concatenate(read).tolist()
 
@@ -129,7 +129,7 @@ async def test_an_epoch_has_every_training_token_once_and_no_held_out_one(reside
     held = await data.held_out(1000, 70)
     assert held.dtype == np.uint32 and held.shape == (14, 71)  # a tenth of 10 kB
     await data.batch(0, 10**9, 1, 70)
-    windows = sum(size // 70 for size in data._pieces.sizes)
+    windows = sum(size // 70 for size in data._chunks.sizes)
     epochs = [numbers_in(await data.batch(5, epoch, windows, 70)) for epoch in range(8)]
     for seen in epochs:
         assert len(seen) == len(set(seen))
@@ -143,8 +143,8 @@ async def test_an_epoch_has_every_training_token_once_and_no_held_out_one(reside
 
 
 @synchronous
-async def test_the_held_out_set_is_fixed_and_spread_over_the_first_piece(monkeypatch):
-    monkeypatch.setattr(text_corpus, "FIRST_PIECE_BYTES", 10**6)
+async def test_the_held_out_set_is_fixed_and_spread_over_the_first_chunk(monkeypatch):
+    monkeypatch.setattr(text_corpus, "FIRST_CHUNK_BYTES", 10**6)
     data = await dataset(text=NUMBERS, vocab_size=257)
     held = await data.held_out(20, 70)
     await data.batch(1, 0, 4, 70)
@@ -178,7 +178,7 @@ async def test_the_order_of_batches_is_part_of_the_stored_format():
 
 
 @synchronous
-async def test_training_starts_on_the_first_piece_and_later_batches_wait():
+async def test_training_starts_on_the_first_chunk_and_later_batches_wait():
     file = File(NUMBERS, arrived=100_000)
     file.gate = asyncio.Event()
     data, whole = await dataset(file, vocab_size=257), await dataset(text=NUMBERS, vocab_size=257)
@@ -191,15 +191,15 @@ async def test_training_starts_on_the_first_piece_and_later_batches_wait():
 
 
 @synchronous
-async def test_the_next_piece_is_ready_before_it_is_needed_and_few_are_kept(residence):
+async def test_the_next_chunk_is_ready_before_it_is_needed_and_few_are_kept(residence):
     data = await dataset(File(NUMBERS), vocab_size=257)
     kept = []
     for index in range(900):  # over two epochs
         batch = data.batch(0, index, 8, 128)
         with pytest.raises(StopIteration):  # it ends without waiting once
             batch.send(None)
-        await asyncio.gather(*data._pieces._loads.values())
-        kept.append(len(data._pieces._loads))
+        await asyncio.gather(*data._chunks._loads.values())
+        kept.append(len(data._chunks._loads))
     assert max(kept) == (7 if residence == "in memory" else 2)
 
 
@@ -207,7 +207,7 @@ async def test_the_next_piece_is_ready_before_it_is_needed_and_few_are_kept(resi
 async def test_a_network_failure_shows_at_the_batch_that_needs_it_and_can_be_retried():
     file = File(NUMBERS, arrived=200_000)
     data, whole = await dataset(file, vocab_size=257), await dataset(text=NUMBERS, vocab_size=257)
-    for index in range(140):  # the first four pieces; reading ahead of the last one fails
+    for index in range(140):  # the first four chunks; reading ahead of the last one fails
         await data.batch(0, index, 8, 128)
         await asyncio.sleep(0)
     for _ in range(2):
@@ -242,7 +242,7 @@ async def test_closing_ends_the_reading_and_a_waiting_batch():
 
 
 @synchronous
-async def test_reopening_tokenizes_only_the_first_piece_and_the_one_needed(monkeypatch):
+async def test_reopening_tokenizes_only_the_first_chunk_and_the_one_needed(monkeypatch):
     data = await dataset(Blob(NUMBERS.encode(), "numbers.txt"), vocab_size=300)
     early = json.dumps(data.describe()[0])
     expected = await data.batch(3, 200, 8, 128)

@@ -1,4 +1,4 @@
-"""The cache's bookkeeping, against pages and slots that hold the tokens themselves."""
+"""The cache's bookkeeping, against pages and state slots that hold the tokens themselves."""
 
 import itertools
 
@@ -40,10 +40,10 @@ class Mirror:
             old, new = (view.offset // view.stride + row for view in (source, target))
             self.keys[source.storage, new] = self.keys.get((source.storage, old))
 
-    def _place(self, kv, sequence, slot):
-        row = self.words[kv.pages.storage, sequence * kv.pages.width + slot // PAGE] * PAGE
+    def _place(self, kv, sequence, cell):
+        row = self.words[kv.pages.storage, sequence * kv.pages.width + cell // PAGE] * PAGE
         assert row * kv.keys.stride < kv.keys.storage.size
-        return kv.keys.storage, row + slot % PAGE
+        return kv.keys.storage, row + cell % PAGE
 
     async def run(self, spans, texts):
         """`texts` has all the tokens of each sequence."""
@@ -51,11 +51,11 @@ class Mirror:
         self.cache.advance(spans)
         starts = {s.sequence: [*itertools.accumulate(texts[s.sequence], mixed)] for s in spans}
         for kv, (sequence, start, end, *_) in itertools.product(self.layers, spans):
-            for slot in range(start, end):
-                self.keys[self._place(kv, sequence, slot)] = starts[sequence][slot]
+            for cell in range(start, end):
+                self.keys[self._place(kv, sequence, cell)] = starts[sequence][cell]
         for kv, (sequence, start, end, *_) in itertools.product(self.layers, spans):
-            for slot in range(max(0, start - (kv.window or end) + 1), end):
-                assert self.keys[self._place(kv, sequence, slot)] == starts[sequence][slot]
+            for cell in range(max(0, start - (kv.window or end) + 1), end):
+                assert self.keys[self._place(kv, sequence, cell)] == starts[sequence][cell]
         for at, (sequence, start, end, *_) in enumerate(spans if self.recurrent else ()):
             words = (self.words[self.recurrent.routes.storage, 7 * at + n] for n in range(5))
             source, _, target, snapshot_rows, snapshot = words
@@ -68,18 +68,18 @@ class Mirror:
         """Gives the feeds, and how many tokens were computed."""
         feeds, computed = [], 0
         for tokens in prompts:
-            seat = self.cache.take(tokens, self, [feed.seat for feed in feeds])
-            feeds.append(Feed(seat, tokens, max(0, len(tokens) - unsettled), len(seat.tokens)))
-            self.cache.commit(seat, feeds[-1].settled)
+            slot = self.cache.take(tokens, self, [feed.slot for feed in feeds])
+            feeds.append(Feed(slot, tokens, max(0, len(tokens) - unsettled), len(slot.tokens)))
+            self.cache.commit(slot, feeds[-1].settled)
         while waiting := [feed for feed in feeds if not feed.is_done]:
             spans, tokens = next_pass(self.cache, waiting, ROWS)
-            await self.run(spans, {feed.seat.index: feed.tokens for feed in waiting})
+            await self.run(spans, {feed.slot.index: feed.tokens for feed in waiting})
             computed += len(tokens)
             for span in spans:
                 count = span.end - span.start
-                self.cache.seats[span.sequence].tokens += tokens[:count]
+                self.cache.slots[span.sequence].tokens += tokens[:count]
                 del tokens[:count]
-        assert all(feed.seat.tokens == feed.tokens for feed in feeds)
+        assert all(feed.slot.tokens == feed.tokens for feed in feeds)
         return feeds, computed
 
 
@@ -119,22 +119,22 @@ def test_every_pass_finds_the_keys_and_the_state_of_its_own_tokens(recurrent):
                 texts.append(prompts[-1])
             feeds, _ = await mirror.feed(prompts, unsettled)
             replies = {
-                f.seat.index: [*f.tokens, *itertools.islice(fresh, read + ahead)] for f in feeds
+                f.slot.index: [*f.tokens, *itertools.islice(fresh, read + ahead)] for f in feeds
             }
             for step in range(read + ahead):
-                ends = [(feed.seat.index, len(feed.tokens) + step) for feed in feeds]
+                ends = [(feed.slot.index, len(feed.tokens) + step) for feed in feeds]
                 await mirror.run([nn.Span(index, end, end + 1) for index, end in ends], replies)
             for feed in feeds:
-                feed.seat.tokens = replies[feed.seat.index][: len(feed.tokens) + read]
-                feed.seat.holder = None
-                texts.append(list(feed.seat.tokens))
-                assert mirror.cache.reach(feed.seat, texts[-1]) == len(texts[-1])
+                feed.slot.tokens = replies[feed.slot.index][: len(feed.tokens) + read]
+                feed.slot.holder = None
+                texts.append(list(feed.slot.tokens))
+                assert mirror.cache.reach(feed.slot, texts[-1]) == len(texts[-1])
                 settled = feed.tokens[: feed.settled]
-                assert feed.settled < feed.reused or mirror.cache.reach(feed.seat, settled) == len(
+                assert feed.settled < feed.reused or mirror.cache.reach(feed.slot, settled) == len(
                     settled
                 )
-        for seat in mirror.cache.seats:
-            mirror.cache.fork(seat, seat, 0)
+        for slot in mirror.cache.slots:
+            mirror.cache.fork(slot, slot, 0)
         assert all(len(state.pool.free) == len(state.pool) for state in mirror.cache.room.states)
 
     try_some()

@@ -9,7 +9,7 @@ import pytest
 
 from tablm import gpu, nn
 from tablm.engine import cache
-from tablm.engine.sampling import Draws, Sampling
+from tablm.engine.sampling import SamplerConfig, Sampling
 from tablm.generation import stepping
 from tablm.generation.decoding import Decoding
 from tablm.generation.draft_lengths import DraftLengths
@@ -37,7 +37,7 @@ def test_the_table_of_a_pass():
     assert dict(zip(table.LINES, table.fill(spans, 5, cached=True).tolist(), strict=True)) == {
         "position": [7, 9, 9, 4, 4],
         "sequence": [2, 0, 0, 0, 0],
-        "slot": [7, 3, 4, 5, 5],
+        "cell": [7, 3, 4, 5, 5],
         "first_key": [0, 0, 0, 0, 0],
         "last_key": [7, 5, 5, 5, 5],
         "live": [4, 4, 4, 4, 4],
@@ -118,7 +118,9 @@ def scheduler_that_counts(monkeypatch, seconds=0.01, name="llama"):
 
 
 async def reply(scheduler, prompt, count):
-    decoding = Decoding([*prompt], len(prompt) + count, Draws(Sampling(), 0), len(prompt) - 1)
+    decoding = Decoding(
+        [*prompt], len(prompt) + count, SamplerConfig(Sampling(), 0), len(prompt) - 1
+    )
     tokens = [await scheduler.next(decoding) for _ in range(count)]
     scheduler.end(decoding)
     return tokens, decoding.reused
@@ -149,7 +151,7 @@ async def test_only_steps_that_are_known_to_be_short_go_in_bursts(
 @synchronous
 async def test_a_reader_keeps_its_place_in_bursts_until_it_falls_one_behind(monkeypatch):
     scheduler, passes = scheduler_that_counts(monkeypatch, 2e-3)
-    quick, slow = (Decoding([n], 201, Draws(Sampling(), 0), 0) for n in (1, 2))
+    quick, slow = (Decoding([n], 201, SamplerConfig(Sampling(), 0), 0) for n in (1, 2))
     quick.sink = lambda _: None
     running = asyncio.ensure_future(scheduler.next(quick))
     while len(slow.tokens) < 100 or slow.unread:

@@ -12,7 +12,7 @@ import tokenizers
 from scripts import make_shards
 from tablm.errors import FormatError, UnsupportedError, UsageError
 from tablm.text.train_bpe import byte_level_json
-from tablm.training.data import dataset, pieces, shard_corpus
+from tablm.training.data import chunks, dataset, shard_corpus
 from tests.host.test_dataset import BOOK, File, synchronous
 
 IDS = np.arange(20_050)  # an id tells where it is from
@@ -38,7 +38,7 @@ def with_header(ids, magic=20240520, version=1, type="<u2"):
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(shard_corpus, "BLOCK_TOKENS", 100)
-    monkeypatch.setattr(shard_corpus, "FIRST_PIECE_BLOCKS", 10)
+    monkeypatch.setattr(shard_corpus, "FIRST_CHUNK_BLOCKS", 10)
 
 
 @synchronous
@@ -62,7 +62,7 @@ async def test_the_layout_and_the_split_into_files_make_no_difference():
 @pytest.mark.parametrize("resident", [100, 10**6])
 @synchronous
 async def test_an_epoch_and_the_held_out_set_are_the_corpus(monkeypatch, resident):
-    monkeypatch.setattr(pieces, "RESIDENT_TOKENS", resident)
+    monkeypatch.setattr(chunks, "RESIDENT_TOKENS", resident)
     data = await dataset(File(bare(IDS), "tokens.bin"), tokenizer=TOKENIZER)
     held = set((await data.held_out(1000, 1)).ravel().tolist())
     assert len(held) == 100
@@ -74,7 +74,7 @@ async def test_an_epoch_and_the_held_out_set_are_the_corpus(monkeypatch, residen
 
 
 @synchronous
-async def test_a_late_batch_reads_only_the_first_piece_and_its_own():
+async def test_a_late_batch_reads_only_the_first_chunk_and_its_own():
     file = File(bare(IDS), "tokens.bin")
     data = await dataset(file, tokenizer=TOKENIZER)
     assert len(file.offsets) == 1 + 10

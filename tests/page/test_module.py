@@ -32,7 +32,7 @@ globalThis.model = await tablm.load("llama.gguf", options);
 REPLIES_UNDER_WAY = """tablm.python(`
 import asyncio
 await asyncio.sleep(0.1)
-sum(seat.owner is not None for seat in model.engine.cache.seats)`, { model })"""
+sum(slot.owner is not None for slot in model.engine.cache.slots)`, { model })"""
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import tablm
 from tablm import gpu
 from tablm.app.figures import size
 
-PIECE_BYTES = 128 << 20  # every GPU allows a buffer of this size
+CHUNK_BYTES = 128 << 20  # every GPU allows a buffer of this size
 IOS_BYTES = 1e9  # iOS ends a tab near 1.5 GB, and Python and the download need the rest
 SHARE_AFTER_A_DEATH = 0.6  # of what the model needed that a tab died of
 TOO_LARGE = "may not fit"
@@ -97,8 +97,8 @@ async def check_fit(estimate: tablm.Estimate, room: Room, held_bytes: int) -> Fi
 async def _granted(count: int) -> bool:
     with gpu.Arena(await gpu.device()) as arena:
         try:
-            for start in range(0, count, PIECE_BYTES):
-                arena.allocate(min(PIECE_BYTES, count - start))
+            for start in range(0, count, CHUNK_BYTES):
+                arena.allocate(min(CHUNK_BYTES, count - start))
                 await arena.settle()
         except tablm.OutOfMemoryError:
             return False

@@ -68,7 +68,7 @@ def shared_start(a: Sequence[int], b: Sequence[int]) -> int:
 
 
 @dataclass(eq=False)
-class Seat:
+class Slot:
     """One sequence's part of the cache."""
 
     index: int
@@ -76,7 +76,7 @@ class Seat:
     stale: bool = False  # the weights have changed since
     turn: int = 0  # at which it was last taken, unless it has been emptied since
     holder: weakref.ref[object] | None = None  # so that a stream which is dropped lets go of it
-    # A picture may take more slots than positions. From each of these slots on, they lag so far.
+    # A picture may take more cells than positions. From each of these cells on, they lag so far.
     lags: list[tuple[int, int]] = field(default_factory=list)
 
     @property
@@ -84,7 +84,7 @@ class Seat:
         return self.lags[-1][1] if self.lags else 0
 
     def placed(self, span: nn.Span) -> nn.Span:
-        """With its positions, if those are not its slots."""
+        """With its positions, if those are not its cells."""
         if not self.lags or span.positions is not None:
             return span
         return span._replace(positions=range(span.start - self.lag, span.end - self.lag))
@@ -95,11 +95,11 @@ class Seat:
 
 
 class Cache:
-    """A seat keeps its tokens after its request, for others to share, until its room is needed."""
+    """A slot keeps its tokens after its request, for others to share, until its room is needed."""
 
     def __init__(self, arena: gpu.Arena, context: int, rows: int, dtype: str) -> None:
         self.room = Room(arena, STEP_ROWS, context, min(FIRST_TOKENS, context), rows, dtype)
-        self.seats = [Seat(index) for index in range(STEP_ROWS)]
+        self.slots = [Slot(index) for index in range(STEP_ROWS)]
         self._turns = itertools.count(1)
 
     @property
@@ -114,64 +114,64 @@ class Cache:
     def takes_bursts(self) -> bool:
         return all(state.takes_bursts for state in self.room.states)
 
-    def take(self, tokens: list[int], owner: object = None, busy: Collection[Seat] = ()) -> Seat:
-        """A seat with the longest start of `tokens` that the cache has. One must not be `busy`."""
+    def take(self, tokens: list[int], owner: object = None, busy: Collection[Slot] = ()) -> Slot:
+        """A slot with the longest start of `tokens` that the cache has. One must not be `busy`."""
         source, length = self._best_source(tokens)
-        seat = source
+        slot = source
         if source in busy or source.owner or length < len(source.tokens):
-            free = (each for each in self.seats if each not in busy)
-            seat = min(free, key=lambda s: (bool(s.owner), bool(s.tokens) and s.turn))
-        self.fork(source, seat, length)
-        seat.turn, seat.holder = next(self._turns), weakref.ref(owner) if owner else None
-        return seat
+            free = (each for each in self.slots if each not in busy)
+            slot = min(free, key=lambda s: (bool(s.owner), bool(s.tokens) and s.turn))
+        self.fork(source, slot, length)
+        slot.turn, slot.holder = next(self._turns), weakref.ref(owner) if owner else None
+        return slot
 
-    def commit(self, seat: Seat, length: int) -> None:
+    def commit(self, slot: Slot, length: int) -> None:
         """Stay able to rewind to this length, whatever follows it."""
         for state in self.room.states:
-            state.commit(seat.index, length)
+            state.commit(slot.index, length)
 
-    def rewind(self, seat: Seat, tokens: Sequence[int]) -> int:
+    def rewind(self, slot: Slot, tokens: Sequence[int]) -> int:
         """Keep the longest start of `tokens` that can be continued, and return its length."""
-        self.fork(seat, seat, length := self.reach(seat, list(tokens)))
+        self.fork(slot, slot, length := self.reach(slot, list(tokens)))
         return length
 
-    def reach(self, seat: Seat, tokens: list[int]) -> int:
-        asked, length = None, 0 if seat.stale else shared_start(seat.tokens, tokens)
+    def reach(self, slot: Slot, tokens: list[int]) -> int:
+        asked, length = None, 0 if slot.stale else shared_start(slot.tokens, tokens)
         while length and length != asked:  # until every layer can go on from the same place
             asked = length
             for state in self.room.states:
-                length = state.reach(seat.index, length)
+                length = state.reach(slot.index, length)
         return length
 
-    def fork(self, source: Seat, target: Seat, length: int) -> None:
+    def fork(self, source: Slot, target: Slot, length: int) -> None:
         """Let `target` share the first `length` tokens of `source`, as `reach` has allowed."""
         for state in self.room.states:
             state.fork(source.index, target.index, length)
         target.tokens, target.stale = source.tokens[:length], False
         target.lags = [each for each in source.lags if each[0] <= length]
 
-    def take_back(self, seat: Seat, end: int, count: int) -> None:
+    def take_back(self, slot: Slot, end: int, count: int) -> None:
         """The `count` drafted rows before `end` were rejected."""
         for state in self.room.states:
-            state.take_back(seat.index, end, count)
+            state.take_back(slot.index, end, count)
 
     def forget(self) -> None:
         """Let no later request build on what it holds."""
-        for seat in self.seats:
-            seat.stale = True
+        for slot in self.slots:
+            slot.stale = True
 
     def advance(self, spans: Sequence[nn.Span]) -> None:
         for state in self.room.states:
             state.advance(spans)
 
-    async def make_room(self, spans: Sequence[nn.Span], busy: Collection[Seat] = ()) -> None:
-        """For a pass over these spans. It takes from the seats that nobody owns, then grows, and
+    async def make_room(self, spans: Sequence[nn.Span], busy: Collection[Slot] = ()) -> None:
+        """For a pass over these spans. It takes from the slots that nobody owns, then grows, and
         only then takes from those that are owned but not `busy`.
         """
         for state in self.room.states:
             while (lacking := state.prepare(spans) - len(state.pool.free)) > 0:
-                kept = {*busy, *(self.seats[span.sequence] for span in spans)}
-                others = [s for s in self.seats if s not in kept and (s.tokens or s.turn)]
+                kept = {*busy, *(self.slots[span.sequence] for span in spans)}
+                others = [s for s in self.slots if s not in kept and (s.tokens or s.turn)]
                 oldest = min(others, key=lambda s: (bool(s.owner), s.turn), default=None)
                 if not oldest or oldest.owner:
                     try:
@@ -198,11 +198,11 @@ class Cache:
                 return await pool.grow(max(count, least))
         await pool.grow(least)
 
-    def _best_source(self, tokens: list[int]) -> tuple[Seat, int]:
-        best, length = self.seats[0], 0
-        for seat in self.seats:
+    def _best_source(self, tokens: list[int]) -> tuple[Slot, int]:
+        best, length = self.slots[0], 0
+        for slot in self.slots:
             next_tokens = slice(length, length + 1)
-            could_win = length < len(tokens) and seat.tokens[next_tokens] == tokens[next_tokens]
-            if could_win and (reached := self.reach(seat, tokens)) > length:
-                best, length = seat, reached
+            could_win = length < len(tokens) and slot.tokens[next_tokens] == tokens[next_tokens]
+            if could_win and (reached := self.reach(slot, tokens)) > length:
+                best, length = slot, reached
         return best, length

@@ -100,7 +100,7 @@ class Engine:
 
     @functools.cached_property
     def sampler(self) -> Sampler:
-        sizes = self.network.vocab_size, len(self.cache.seats), self.context
+        sizes = self.network.vocab_size, len(self.cache.slots), self.context
         return Sampler(self.arena, *sizes, self.draft_head.width if self.draft_head else 4)
 
     @functools.cached_property
@@ -174,7 +174,7 @@ class Engine:
     ) -> Recording:
         """Queue one pass, with a token and a row of each input for each row of the spans.
 
-        In the cache, a span goes on from what its seat holds. For `options`, see `gpu.Shader`.
+        In the cache, a span goes on from what its slot holds. For `options`, see `gpu.Shader`.
         It gives the recording that ran, which is another if some tokens belong to pictures.
         """
         self._check(recording, spans, tokens, inputs)
@@ -200,7 +200,7 @@ class Engine:
         for span in spans if recording.cached else ():
             own = tokens[row : row + span.end - span.start]
             plain = not inputs and span.positions is None and not span.bidirectional
-            self.cache.seats[span.sequence].tokens += own if plain else [UNKNOWN] * len(own)
+            self.cache.slots[span.sequence].tokens += own if plain else [UNKNOWN] * len(own)
             row += len(own)
         return recording
 
@@ -216,7 +216,7 @@ class Engine:
         readings: Readings | None = None,
     ) -> None:
         """The bare pass, on whatever tokens are on the GPU. The caller makes room in the cache
-        before, and tells the seats of the tokens.
+        before, and tells the slots of the tokens.
 
         With several `readings` there are as many passes, which share each span equally. The table
         is that of the first, and the program must move it on.
@@ -224,7 +224,7 @@ class Engine:
         self.arena.check()
         first = [span.first_of(readings.count) for span in spans] if readings else spans
         if recording.cached:
-            first = [self.cache.seats[span.sequence].placed(span) for span in first]
+            first = [self.cache.slots[span.sequence].placed(span) for span in first]
         contents = table.fill(first, recording.rows, cached=recording.cached)
         self.arena.write(recording.table, contents)
         if recording.cached:
@@ -250,14 +250,14 @@ class Engine:
                 f"The spans have {live} rows, of at most {recording.rows}. That takes as many "
                 f"tokens, and inputs of the shapes {shapes}."
             )
-        held = {seat.index: len(seat.tokens) for seat in self.cache.seats}
+        held = {slot.index: len(slot.tokens) for slot in self.cache.slots}
         for span in spans:
             count = span.end - span.start
             if count < 1 or (span.positions is not None and len(span.positions) != count):
                 raise UsageError(f"{span} needs some rows, and one position for each.")
             follows = held.pop(span.sequence, None) == span.start
             if recording.cached and not (follows and span.end <= self.context):
-                raise UsageError(f"{span} must go on from a seat of its own, and fit the context.")
+                raise UsageError(f"{span} must go on from a slot of its own, and fit the context.")
 
     def _tokens(self, rows: int) -> Tensor:
         return self.tokens if rows <= self.most_rows else self.buffer("tokens", (1, rows), "U32")

@@ -25,22 +25,22 @@ class _Copy:
 class GrammarTable:
     """The automata lie one below the other, each with room to grow."""
 
-    def __init__(self, arena: gpu.Arena, seats: int) -> None:
+    def __init__(self, arena: gpu.Arena, slots: int) -> None:
         self._arena, self._has_spellings = arena, False
         spellings, table = (Tensor.growing(arena, (1, width), "U32") for width in (4, 256))
-        self.tensors = Grammars(spellings, table, Tensor.zeros(arena, (seats,), "U32"))
-        self._guides = weakref.WeakValueDictionary[int, Guide]()  # by their seats
+        self.tensors = Grammars(spellings, table, Tensor.zeros(arena, (slots,), "U32"))
+        self._guides = weakref.WeakValueDictionary[int, Guide]()  # by their slots
         self._copies: dict[Automaton, _Copy] = {}
         self._end = 0
         self._send_origins()
 
-    async def assign(self, seat: int, guide: Guide | None) -> None:
+    async def assign(self, slot: int, guide: Guide | None) -> None:
         """Also sends what has been added to its automaton."""
-        self._guides.pop(seat, None)
+        self._guides.pop(slot, None)
         if guide:
             await self._send_spellings(guide)
             await self._make_room(guide.automaton)
-            self._guides[seat] = guide
+            self._guides[slot] = guide
             for automaton, copy in self._copies.items():
                 self._send(automaton, copy)
         self._send_origins()
@@ -76,6 +76,6 @@ class GrammarTable:
 
     def _send_origins(self) -> None:
         origins = np.full(self.tensors.origins.width, UNGUIDED, np.uint32)
-        for seat, guide in self._guides.items():
-            origins[seat] = self._copies[guide.automaton].origin
+        for slot, guide in self._guides.items():
+            origins[slot] = self._copies[guide.automaton].origin
         self._arena.write(self.tensors.origins, origins)

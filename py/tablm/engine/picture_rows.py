@@ -48,19 +48,19 @@ async def gather(
 def place(
     cache: Cache, rows: PictureRows, spans: Sequence[nn.Span], tokens: Sequence[int]
 ) -> list[nn.Span]:
-    """The spans with each row's position and last key. Their seats learn of any new lag."""
+    """The spans with each row's position and last key. Their slots learn of any new lag."""
     placed, left, ys, xs = [], iter(tokens), [], []
     for span in spans:
-        seat, positions, last_keys = cache.seats[span.sequence], [], []
-        for slot, token in zip(range(span.start, span.end), left, strict=False):
-            position, last_key, y, x = slot - seat.lag, slot, 0, 0
+        slot, positions, last_keys = cache.slots[span.sequence], [], []
+        for cell, token in zip(range(span.start, span.end), left, strict=False):
+            position, last_key, y, x = cell - slot.lag, cell, 0, 0
             if isinstance(token, PictureToken):
-                sight, end = token.sight, slot - token.index + token.sight.count
-                last_key = end - 1 if sight.both_ways else slot
+                sight, end = token.sight, cell - token.index + token.sight.count
+                last_key = end - 1 if sight.both_ways else cell
                 if sight.grid:
                     position, (y, x) = position - token.index, divmod(token.index, sight.grid[1])
-                    if slot == end - 1:  # the text goes on after its longer side
-                        seat.lags.append((end, end - position - max(sight.grid)))
+                    if cell == end - 1:  # the text goes on after its longer side
+                        slot.lags.append((end, end - position - max(sight.grid)))
             positions.append(position)
             last_keys.append(last_key)
             ys.append(position + y)

@@ -39,7 +39,7 @@ class Report:
             self._top_count = top_count
 
     def ask_about(self, tokens: Sequence[int]) -> None:
-        """For a pass that draws none."""
+        """For a pass that samples none."""
         self._arena.write(self.tokens, np.array(tokens, np.uint32))
 
     def lines(self, *, ranked: bool) -> Tensor:

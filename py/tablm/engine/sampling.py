@@ -1,4 +1,4 @@
-"""How the next token is chosen. The draw itself is in shaders/sample/."""
+"""How the next token is chosen. The kernels are in shaders/sample/."""
 
 import math
 import secrets
@@ -16,10 +16,10 @@ from tablm.engine.report import Report
 from tablm.errors import check_range
 from tablm.gpu.view import ceil_div, round_up
 from tablm.ops import Tensor, drafts, naive
-from tablm.ops.sample import NO_TOKEN, SEAT_WORDS, Field, Seats, Source, accept, draw
+from tablm.ops.sample import NO_TOKEN, SLOT_WORDS, Field, Slots, Source, accept, sample
 from tablm.text.schemas import Guide
 
-COLDEST = 1e-6  # below this, dividing by the temperature could overflow, and the draw is greedy
+COLDEST = 1e-6  # below this, dividing by the temperature could overflow, so it is greedy
 MOST_SEARCHED = 1 << 15  # of a sequence's last tokens, for n-grams
 
 
@@ -53,7 +53,7 @@ def choose_seed(seed: int | None) -> int:
 
 
 @dataclass(frozen=True)
-class Draws:
+class SamplerConfig:
     """All that decides one reply's tokens, but for the logits and the tokens so far."""
 
     sampling: Sampling
@@ -64,79 +64,79 @@ class Draws:
 
 
 class Sampler:
-    """The sampler's state on the GPU, for each seat."""
+    """The sampler's state on the GPU, for each slot."""
 
     def __init__(
-        self, arena: gpu.Arena, vocab_size: int, seats: int = 1, context: int = 1, width: int = 4
+        self, arena: gpu.Arena, vocab_size: int, slots: int = 1, context: int = 1, width: int = 4
     ) -> None:
         self._arena, self._vocab_size = arena, vocab_size
-        self.seats = Seats(
-            fields=Tensor.zeros(arena, (seats, SEAT_WORDS), "U32"),
+        self.slots = Slots(
+            fields=Tensor.zeros(arena, (slots, SLOT_WORDS), "U32"),
             seen=Tensor.growing(arena, (1, 2 * ceil_div(vocab_size, 32)), "U32"),
             shifts=Tensor.growing(arena, (1, round_up(vocab_size, 4)), "F32"),
             history=Tensor.growing(arena, (1, min(context, MOST_SEARCHED)), "U32"),
         )
-        self.report, self._grammars = Report(arena, 2 * seats), GrammarTable(arena, seats)
-        self.verdicts = seats  # the column of the report at which they start
-        self.hidden = Tensor.zeros(arena, (seats, width))  # each seat's last, for a draft head
+        self.report, self._grammars = Report(arena, 2 * slots), GrammarTable(arena, slots)
+        self.verdicts = slots  # the column of the report at which they start
+        self.hidden = Tensor.zeros(arena, (slots, width))  # each slot's last, for a draft head
 
     def __call__(self, logits: Tensor, positions: Tensor) -> None:
-        for stage in draw, accept:
-            stage(logits, positions, self.seats, self._grammars.tensors, self.report.tokens)
+        for stage in sample, accept:
+            stage(logits, positions, self.slots, self._grammars.tensors, self.report.tokens)
 
     def guess(self, logits: Tensor, table: Tensor, index: int) -> None:
         """Add a token to the drafts, from a draft head's logits."""
-        drawn = Tensor.empty((logits.rows,), "U32")
-        draw(logits, table, self.seats, self._grammars.tensors, drawn, index)
-        drafts.offer(self.seats, table, drawn, index)
+        sampled = Tensor.empty((logits.rows,), "U32")
+        sample(logits, table, self.slots, self._grammars.tensors, sampled, index)
+        drafts.offer(self.slots, table, sampled, index)
 
-    def offer(self, seat: int, draft: Sequence[int]) -> None:
-        """Give the seat's next step a draft from Python."""
-        place = self.seats.fields.row_range(seat, 1).column_range(Field.OFFERED, 1 + len(draft))
+    def offer(self, slot: int, draft: Sequence[int]) -> None:
+        """Give the slot's next step a draft from Python."""
+        place = self.slots.fields.row_range(slot, 1).column_range(Field.OFFERED, 1 + len(draft))
         self._arena.write(place, np.array([len(draft), *draft], np.uint32))
 
     async def configure(
-        self, seat: int, draws: Draws, tokens: Sequence[int], prompt_length: int
+        self, slot: int, config: SamplerConfig, tokens: Sequence[int], prompt_length: int
     ) -> None:
-        """The seat's next step takes the last of `tokens`."""
-        sampling, guide, reply = draws.sampling, draws.guide, tokens[prompt_length:]
+        """The slot's next step takes the last of `tokens`."""
+        sampling, guide, reply = config.sampling, config.guide, tokens[prompt_length:]
         is_cut = 0 < sampling.top_k < self._vocab_size or sampling.top_p < 1 or sampling.min_p > 0
         if is_cut and sampling.temperature and "sampling" in naive.pinned_jobs(self._arena):
             naive.refuse("sampling", "follow top_k, top_p or min_p: it needs them at 0, 1 and 0")
-        shifted = bool(draws.logit_bias or sampling.presence_penalty or sampling.frequency_penalty)
-        used = [self.seats.seen, self.seats.shifts] if shifted else [self.seats.seen]
-        used += [self.seats.history] if draws.source == Source.NGRAMS else []
-        sizes = {each.storage: each.stride << seat.bit_length() for each in used}
+        shifted = bool(config.logit_bias or sampling.presence_penalty or sampling.frequency_penalty)
+        used = [self.slots.seen, self.slots.shifts] if shifted else [self.slots.seen]
+        used += [self.slots.history] if config.source == Source.NGRAMS else []
+        sizes = {each.storage: each.stride << slot.bit_length() for each in used}
         await self._arena.grow(sizes, "The sampler")
-        await self._grammars.assign(seat, guide)
+        await self._grammars.assign(slot, guide)
         fields = struct.pack(
             "<6fIQ8I",
             sampling.temperature if sampling.temperature >= COLDEST else 0,
             *(sampling.top_p, sampling.min_p, sampling.repetition_penalty),
             *(sampling.presence_penalty, sampling.frequency_penalty),
             sampling.top_k if sampling.top_k < self._vocab_size else 0,
-            *(draws.seed, shifted, bool(guide), draws.source),
+            *(config.seed, shifted, bool(guide), config.source),
             *(tokens[-1], len(tokens), NO_TOKEN, *(guide.place if guide else (0, 0))),
         )
-        rows = {self.seats.fields: np.frombuffer(fields.ljust(4 * SEAT_WORDS, b"\0"), np.uint32)}
-        if draws.source == Source.NGRAMS:
-            last = np.array(tokens[-self.seats.history.width :], np.uint32)
-            rows[self.seats.history] = np.roll(last, len(tokens) - len(last))
+        rows = {self.slots.fields: np.frombuffer(fields.ljust(4 * SLOT_WORDS, b"\0"), np.uint32)}
+        if config.source == Source.NGRAMS:
+            last = np.array(tokens[-self.slots.history.width :], np.uint32)
+            rows[self.slots.history] = np.roll(last, len(tokens) - len(last))
         if shifted or sampling.repetition_penalty != 1:
-            seen = np.zeros((2, 16 * self.seats.seen.width), bool)
+            seen = np.zeros((2, 16 * self.slots.seen.width), bool)
             seen[0, list(tokens)] = seen[1, list(reply)] = True
-            rows[self.seats.seen] = np.packbits(seen, bitorder="little").view(np.uint32)
+            rows[self.slots.seen] = np.packbits(seen, bitorder="little").view(np.uint32)
         if shifted:
-            rows[self.seats.shifts] = self._shifts(draws, reply).view(np.uint32)
+            rows[self.slots.shifts] = self._shifts(config, reply).view(np.uint32)
         for tensor, row in rows.items():
-            self._arena.write(tensor.row_range(seat, 1), row)
+            self._arena.write(tensor.row_range(slot, 1), row)
 
-    def _shifts(self, draws: Draws, reply: Sequence[int]) -> NDArray[np.float32]:
+    def _shifts(self, config: SamplerConfig, reply: Sequence[int]) -> NDArray[np.float32]:
         """Taken off one at a time, as the GPU does, so that both round alike."""
-        shifts, counts = np.zeros(self.seats.shifts.width, np.float32), Counter(reply)
-        shifts[list(draws.logit_bias)] = list(draws.logit_bias.values())
-        frequency = np.float32(draws.sampling.frequency_penalty)
-        shifts[list(counts)] -= frequency + np.float32(draws.sampling.presence_penalty)
+        shifts, counts = np.zeros(self.slots.shifts.width, np.float32), Counter(reply)
+        shifts[list(config.logit_bias)] = list(config.logit_bias.values())
+        frequency = np.float32(config.sampling.frequency_penalty)
+        shifts[list(counts)] -= frequency + np.float32(config.sampling.presence_penalty)
         repeats = [token for token, count in counts.items() for _ in range(count - 1)]
         np.subtract.at(shifts, np.array(repeats, np.intp), frequency)
         return shifts

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from tablm.arguments import float32s
 from tablm.engine import Engine
-from tablm.engine.cache import Cache, Seat
+from tablm.engine.cache import Cache, Slot
 from tablm.engine.report import Logprob
-from tablm.engine.sampling import Draws, Sampler
+from tablm.engine.sampling import Sampler, SamplerConfig
 from tablm.errors import UsageError
 from tablm.generation.acceptance import Drafting
 from tablm.generation.feeding import Feed
@@ -33,7 +33,7 @@ BURST_GROWTH = 0.25  # the steps of a burst, for each that came before it
 class Decoding:
     tokens: list[int]  # the prompt, and the reply so far
     end: int  # the most that those may come to
-    draws: Draws
+    config: SamplerConfig
     settled: int  # the tokens that the next prompt is likely to share
     processor: Processor | None = None
     top_count: int | None = None  # if log-probabilities are wanted
@@ -47,16 +47,16 @@ class Decoding:
     over: bool = False
     error: Exception | None = None
 
-    seat: Seat | None = None
-    feed: Feed | None = None  # while its seat is catching up
+    slot: Slot | None = None
+    feed: Feed | None = None  # while its slot is catching up
     run: object = None  # while it steps. Steps of an earlier run count for nothing
     ahead: int = 0  # the rows of its steps in flight
     steps: int = 0  # that were queued in this run
 
     def __post_init__(self) -> None:
         self.prompt_length = len(self.tokens)
-        self.options = GUIDED * bool(self.draws.guide) | RANKED * (self.top_count is not None)
-        self.options |= LOOKED_UP * (self.draws.source == Source.NGRAMS)
+        self.options = GUIDED * bool(self.config.guide) | RANKED * (self.top_count is not None)
+        self.options |= LOOKED_UP * (self.config.source == Source.NGRAMS)
 
     @property
     def is_proposing(self) -> bool:
@@ -72,7 +72,7 @@ class Decoding:
         # A processor needs each token's logits here, and low-memory mode each token.
         waits = self.is_proposing or (self.ahead and (self.processor or engine.stage))
         return bool(
-            self.run and self.seat and not waits and len(self.tokens) + self.ahead < self.end
+            self.run and self.slot and not waits and len(self.tokens) + self.ahead < self.end
         )
 
     def most_rows(self, engine: Engine) -> int:
@@ -82,7 +82,7 @@ class Decoding:
 
     def most_steps(self, engine: Engine, rows: int) -> int:
         """Of its next burst. They grow with the run, so that one which ends early wastes little."""
-        in_python = self.drafting and self.draws.source == Source.PYTHON
+        in_python = self.drafting and self.config.source == Source.PYTHON
         if in_python or self.processor or engine.stage:
             return 1
         wanted = ceil_div(self.end - len(self.tokens) - self.ahead, rows)
@@ -91,8 +91,8 @@ class Decoding:
     def begin_step(self, sampler: Sampler, rows: int) -> None:
         self.ahead, self.steps = self.ahead + rows, self.steps + 1
         if self.drafting:
-            if self.drafting.draft and self.seat:
-                sampler.offer(self.seat.index, self.drafting.draft)
+            if self.drafting.draft and self.slot:
+                sampler.offer(self.slot.index, self.drafting.draft)
             self.drafting.note_step(rows)
 
     def settle(self, cache: Cache, rows: int, verdict: int) -> int:
@@ -101,37 +101,37 @@ class Decoding:
         self.ahead, accepted = self.ahead - rows, min(matched, rows - 1)
         if self.drafting:
             self.drafting.note_verdict(rows, offered, matched)
-        if accepted < rows - 1 and self.seat and self.seat.owner is self:
-            cache.take_back(self.seat, len(self.seat.tokens) + rows, rows - 1 - accepted)
+        if accepted < rows - 1 and self.slot and self.slot.owner is self:
+            cache.take_back(self.slot, len(self.slot.tokens) + rows, rows - 1 - accepted)
         return accepted
 
     def halt(self) -> None:
-        """Drop its steps in flight. That does no harm: a seat counts only tokens that were read
-        back, and a draw depends only on the seed and the position.
+        """Drop its steps in flight. That does no harm: a slot counts only tokens that were read
+        back, and a sample depends only on the seed and the position.
         """
         self.feed, self.run, self.ahead, self.steps = None, None, 0, 0
         if self.drafting:
             self.drafting.draft = None
 
-    def unseat(self) -> None:
+    def release_slot(self) -> None:
         self.halt()
-        if self.seat and self.seat.owner is self:
-            self.seat.holder = None
-        self.seat = None
+        if self.slot and self.slot.owner is self:
+            self.slot.holder = None
+        self.slot = None
 
     def take(self, token: int) -> None:
-        if self.draws.guide:
-            self.draws.guide.take(token)
+        if self.config.guide:
+            self.config.guide.take(token)
         self.tokens.append(token)
         if token in self.stop_ids:  # its reader may learn of that only after the whole burst
             self.end = len(self.tokens)
         (self.sink or self.unread.append)(token)
 
     def take_forced(self) -> bool:
-        """Whether its grammar left no choice of the next tokens, which then need no draws."""
-        if not self.draws.guide or self.processor or self.top_count is not None:
+        """Whether its grammar left no choice of the next tokens, which then need no sampling."""
+        if not self.config.guide or self.processor or self.top_count is not None:
             return False
-        forced = self.draws.guide.forced()
+        forced = self.config.guide.forced()
         if len(forced) < (WORTH_FORCING if len(self.tokens) > self.prompt_length else 1):
             return False
         for token in forced[: self.end - len(self.tokens)]:
@@ -149,8 +149,8 @@ class Decoding:
         if edited.shape != logits.shape or not (edited < np.inf).all():
             raise UsageError(f"A processor must give {len(logits):,} logits, none NaN or +inf.")
         usable = edited > RULED_OUT
-        if self.draws.guide:
-            usable &= self.draws.guide.allowed()
+        if self.config.guide:
+            usable &= self.config.guide.allowed()
         if not usable.any():
             raise UsageError("The processor has ruled out every token.")
         return np.maximum(edited, np.float32(RULED_OUT))

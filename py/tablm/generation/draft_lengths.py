@@ -103,7 +103,7 @@ class DraftLengths:
         return await self._engine.program(*function)
 
     def _function(self, kind: Kind, members: Sequence[Decoding]) -> tuple[stepping.Decode, int]:
-        guesses = any(each.draws.source == Source.HEAD for each in members)
+        guesses = any(each.config.source == Source.HEAD for each in members)
         return stepping.Decode(self._engine.sampler, kind.rows, guesses), kind.sequences * kind.rows
 
     def _seconds(self, kind: Kind) -> float | None:

@@ -93,7 +93,7 @@ def choose_drafter(
 
 
 class SmallerModel:
-    """It draws with the request's own settings and seed, so that the two models tend to agree."""
+    """It samples with the request's own settings and seed, so that the two models tend to agree."""
 
     def __init__(self, model: "Model", target: "Model", sampling: Sampling, seed: int) -> None:
         if model is target:

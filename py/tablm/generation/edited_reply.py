@@ -25,26 +25,26 @@ class EditedReply:
         while not decoding.unread and not decoding.over:
             if not decoding.take_forced():
                 async with self._scheduler.alone() as engine:
-                    await self._draw(engine, decoding)
+                    await self._step(engine, decoding)
         return decoding.unread.popleft() if decoding.unread else None
 
     def end(self, decoding: Decoding) -> None:
         decoding.over = True
-        if (seat := self._sequence.seat) and seat.owner is self._sequence:
-            seat.holder = None
+        if (slot := self._sequence.slot) and slot.owner is self._sequence:
+            slot.holder = None
 
-    async def _draw(self, engine: Engine, decoding: Decoding) -> None:
+    async def _step(self, engine: Engine, decoding: Decoding) -> None:
         tokens, top_count = decoding.tokens, decoding.top_count
         (logits,) = (await self._sequence.extend(engine, tokens, ["logits"], 1))["logits"]
         if not np.isfinite(logits).all():
             raise GPUError(NOT_FINITE)
-        seat = self._sequence.seat
-        assert seat
+        slot = self._sequence.slot
+        assert slot
         edited, decoding.reused = decoding.edited(logits), 0
-        await engine.sampler.configure(seat.index, decoding.draws, tokens, decoding.prompt_length)
+        await engine.sampler.configure(slot.index, decoding.config, tokens, decoding.prompt_length)
         await engine.sampler.report.expect(top_count or 0)
-        span = seat.index, len(tokens) - 1
-        lines = await stepping.draw_again(engine, *span, decoding.options, logits, edited)
+        span = slot.index, len(tokens) - 1
+        lines = await stepping.resample(engine, *span, decoding.options, logits, edited)
         if not decoding.over:
             decoding.logprobs += [] if top_count is None else logprobs_in(lines[:, :1], top_count)
             decoding.take(int(lines[0, 0]))

@@ -13,7 +13,7 @@ import numpy as np
 from tablm import nn
 from tablm.arguments import float32s
 from tablm.engine import Engine, Recording
-from tablm.engine.cache import UNKNOWN, Seat
+from tablm.engine.cache import UNKNOWN, Slot
 from tablm.errors import UsageError
 from tablm.generation.feeding import paced_rows, pass_end
 from tablm.generation.inspection import pass_rows
@@ -35,17 +35,17 @@ class EditedSequence:
         self._points, self._edits = points, edits
         self._read: dict[str, Array] = {}  # the values so far, for the edits that look at them
         self._length = 0
-        self.seat: Seat | None = None
+        self.slot: Slot | None = None
 
     async def extend(
         self, engine: Engine, tokens: list[int], keep: Sequence[str], last: int
     ) -> dict[str, Array]:
         """The points in `keep`, for the `last` tokens, with a row for each."""
         self._points.check_size(self._edits, len(tokens), len(tokens))
-        seat, start, self._length = self.seat, self._length, 0
-        if not (start and seat and seat.owner is self and not seat.stale):
-            seat, start, self._read = engine.cache.take([], self), 0, {}
-        self.seat, sweep = seat, _Sweep(engine, self._points, seat, tokens, start, [*self._edits])
+        slot, start, self._length = self.slot, self._length, 0
+        if not (start and slot and slot.owner is self and not slot.stale):
+            slot, start, self._read = engine.cache.take([], self), 0, {}
+        self.slot, sweep = slot, _Sweep(engine, self._points, slot, tokens, start, [*self._edits])
         for name, function in self._edits.items():
             shape = self._points.shape(name, len(tokens), len(tokens))
             scale, shift = np.ones(shape, np.float32), np.zeros(shape, np.float32)
@@ -92,23 +92,23 @@ class _Sweep:
         self,
         engine: Engine,
         points: Points,
-        seat: Seat,
+        slot: Slot,
         tokens: list[int],
         start: int,
         names: list[str],
     ) -> None:
-        self._engine, self._points, self._seat, self._names = engine, points, seat, names
+        self._engine, self._points, self._slot, self._names = engine, points, slot, names
         self.tokens, self._start = tokens, start
         self.changes: dict[str, tuple[Array, Array]] = {}
 
     async def run(self, keep: Sequence[str], first: int) -> dict[str, Array]:
-        engine, seat, count = self._engine, self._seat, len(self.tokens)
+        engine, slot, count = self._engine, self._slot, len(self.tokens)
         rows = 1 if count - self._start == 1 else pass_rows(engine, self.tokens[self._start :])
         keys = keys_for([*keep, *self._names], count)
         tensors = self._tensors(rows, keys)
         program = await engine.program(Look(tuple(keep), keys, tuple(tensors.items())), rows)
-        engine.cache.rewind(seat, [UNKNOWN] * self._start)
-        engine.cache.commit(seat, self._start)  # for the next sweep
+        engine.cache.rewind(slot, [UNKNOWN] * self._start)
+        engine.cache.commit(slot, self._start)  # for the next sweep
         parts: dict[str, list[Array]] = {name: [] for name in keep}
         end = self._start
         while (start := end) < count:
@@ -133,9 +133,9 @@ class _Sweep:
             for tensor, part in written:
                 engine.arena.write(tensor, part)
             ran = await engine.run(
-                program, [nn.Span(self._seat.index, start, end)], self.tokens[start:end]
+                program, [nn.Span(self._slot.index, start, end)], self.tokens[start:end]
             )
-            self._seat.tokens[start:] = [UNKNOWN] * (end - start)  # so that nobody builds on them
+            self._slot.tokens[start:] = [UNKNOWN] * (end - start)  # so that nobody builds on them
             return ran
         finally:
             for tensor, part in written:  # other calls share them, and count on zeros

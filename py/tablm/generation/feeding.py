@@ -1,10 +1,10 @@
-"""Packing the tokens that several seats lack into full passes. A shared start is computed once."""
+"""Packing the tokens that several slots lack into full passes. A shared start is computed once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tablm.engine import Recording
-from tablm.engine.cache import Cache, PictureToken, Seat, shared_start
+from tablm.engine.cache import Cache, PictureToken, Slot, shared_start
 from tablm.nn import Span
 
 WORTH_WAITING = 16  # shared tokens, for which a feed sits out a pass
@@ -12,9 +12,9 @@ WORTH_WAITING = 16  # shared tokens, for which a feed sits out a pass
 
 @dataclass(eq=False)
 class Feed:
-    """The tokens that a seat is to hold."""
+    """The tokens that a slot is to hold."""
 
-    seat: Seat
+    slot: Slot
     tokens: list[int]
     settled: int = 0  # the tokens that a later prompt is likely to share
     reused: int = 0  # those that it did not have to compute
@@ -24,7 +24,7 @@ class Feed:
 
     @property
     def is_done(self) -> bool:
-        return len(self.seat.tokens) >= len(self.tokens)
+        return len(self.slot.tokens) >= len(self.tokens)
 
 
 def pass_end(tokens: Sequence[int], most: int) -> int:
@@ -49,8 +49,8 @@ def paced_pass(
     """`next_pass`, with the rows that the GPU gets through in time."""
     if not feeds:
         return [], []
-    keys = max(min(len(feed.tokens), len(feed.seat.tokens) + program.rows) for feed in feeds)
-    rows = paced_rows(program, feeds[0].tokens, len(feeds[0].seat.tokens), keys)
+    keys = max(min(len(feed.tokens), len(feed.slot.tokens) + program.rows) for feed in feeds)
+    rows = paced_rows(program, feeds[0].tokens, len(feeds[0].slot.tokens), keys)
     return next_pass(cache, feeds, rows)
 
 
@@ -59,35 +59,35 @@ def next_pass(cache: Cache, feeds: Sequence[Feed], rows: int) -> tuple[list[Span
     ends: dict[Feed, int] = {}
     for feed in feeds:
         if feed.leader and (
-            feed.leader not in feeds or len(feed.leader.seat.tokens) >= feed.shared
+            feed.leader not in feeds or len(feed.leader.slot.tokens) >= feed.shared
         ):
             _follow(cache, feed, feed.leader)
         if not feed.leader and not feed.is_done and feed.may_follow:
             _find_leader(feed, [*ends])
         if not feed.leader and not feed.is_done and rows:
-            start = len(feed.seat.tokens)
+            start = len(feed.slot.tokens)
             if (end := pass_end(feed.tokens, start + rows)) > start:
                 ends[feed], rows = end, rows - (end - start)
     # A window or a recurrent state can be shared only as it is now, so the leader stops there.
     for feed in feeds:
         if feed.leader in ends:
             ends[feed.leader] = min(ends[feed.leader], feed.shared)
-    spans = [Span(feed.seat.index, len(feed.seat.tokens), end) for feed, end in ends.items()]
-    parts = (feed.tokens[len(feed.seat.tokens) : end] for feed, end in ends.items())
+    spans = [Span(feed.slot.index, len(feed.slot.tokens), end) for feed, end in ends.items()]
+    parts = (feed.tokens[len(feed.slot.tokens) : end] for feed, end in ends.items())
     return spans, [token for part in parts for token in part]
 
 
 def _find_leader(feed: Feed, earlier: Sequence[Feed]) -> None:
     for other in earlier:
         shared = shared_start(feed.tokens, other.tokens)
-        if shared >= max(len(feed.seat.tokens) + WORTH_WAITING, len(other.seat.tokens) + 1):
+        if shared >= max(len(feed.slot.tokens) + WORTH_WAITING, len(other.slot.tokens) + 1):
             feed.leader, feed.shared = other, shared
             return
 
 
 def _follow(cache: Cache, feed: Feed, leader: Feed) -> None:
-    feed.leader, length = None, cache.reach(leader.seat, feed.tokens)
-    if length > len(feed.seat.tokens):
-        feed.reused += length - len(feed.seat.tokens)
-        cache.fork(leader.seat, feed.seat, length)
-        cache.commit(feed.seat, feed.settled)
+    feed.leader, length = None, cache.reach(leader.slot, feed.tokens)
+    if length > len(feed.slot.tokens):
+        feed.reused += length - len(feed.slot.tokens)
+        cache.fork(leader.slot, feed.slot, length)
+        cache.commit(feed.slot, feed.settled)

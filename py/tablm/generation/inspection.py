@@ -63,12 +63,12 @@ async def inspect(
     """The outputs of `function` for the `last` tokens."""
     start = first = pass_end(tokens, len(tokens) - last)
     program = await engine.program(function, pass_rows(engine, tokens[first:]))
-    seat = engine.cache.take(tokens[:first])
-    await stepping.prefill(engine, [Feed(seat, tokens[:first])])
+    slot = engine.cache.take(tokens[:first])
+    await stepping.prefill(engine, [Feed(slot, tokens[:first])])
     count = len(tokens) - first
     results = {k: np.empty((count, view.width), np.float32) for k, view in program.outputs.items()}
     while part := tokens[start : pass_end(tokens, start + paced_rows(program, tokens, start))]:
-        ran = await engine.run(program, [nn.Span(seat.index, start, start + len(part))], part)
+        ran = await engine.run(program, [nn.Span(slot.index, start, start + len(part))], part)
         for name, values in (await ran.read(len(part))).items():
             results[name][start - first :][: len(part)] = values.reshape(len(part), -1)
         start += len(part)

@@ -29,7 +29,7 @@ from tablm.generation.stream import (
     Request,
     Stream,
     TokenSource,
-    each_draw,
+    each_choice,
     reusable,
 )
 from tablm.generation.turns import Switches, Tools, Turns, has_any
@@ -39,7 +39,7 @@ from tablm.text import Tokenizer
 from tablm.text.schemas import Guides
 from tablm.text.template import ChatTemplate
 
-MOST_BEGUN = 128  # replies of one call, since each step looks at all that wait for a seat
+MOST_BEGUN = 128  # replies of one call, since each step looks at all that wait for a slot
 
 Prompts = list[str] | list[list[int]]
 
@@ -168,10 +168,10 @@ class Model(EmbeddingModel):
         """Like `generate`, yielding text as it comes. Its `progress` is that of `load_tower`."""
         return self._continue(prompt, [options])[0]
 
-    def _continue(self, prompt: object, draws: list[dict[str, Any]]) -> list[Stream]:
-        unseen = self._unseen(prompt, draws[0].get("images"), draws[0].get("image_tokens"))
+    def _continue(self, prompt: object, choices: list[dict[str, Any]]) -> list[Stream]:
+        unseen = self._unseen(prompt, choices[0].get("images"), choices[0].get("image_tokens"))
         ids = [] if unseen else self._ids(prompt)
-        return [self._start(ids, own | {"images": unseen}, continues=True) for own in draws]
+        return [self._start(ids, own | {"images": unseen}, continues=True) for own in choices]
 
     @overload
     async def generate(
@@ -202,9 +202,9 @@ class Model(EmbeddingModel):
             from tablm.generation.seeing import as_pictures
 
             options["images"] = as_pictures(images)  # so that all prompts read each one once
-        draws = [reusable(options)] if n is None else each_draw(options, n)
+        choices = [reusable(options)] if n is None else each_choice(options, n)
         prompts = prompt if _is_several(prompt) else [prompt]
-        streams = [stream for each in prompts for stream in self._continue(each, draws)]
+        streams = [stream for each in prompts for stream in self._continue(each, choices)]
         begun, done = asyncio.Semaphore(MOST_BEGUN), 0
 
         async def finish(stream: Stream) -> Completion:

@@ -18,7 +18,7 @@ from tablm.generation.openai_request import (
     tool_choice_of,
     tools_of,
 )
-from tablm.generation.stream import Stream, each_draw
+from tablm.generation.stream import Stream, each_choice
 from tablm.generation.turns import Switches, Tools, Turns, message_of
 from tablm.tasks import together
 from tablm.text import Tokenizer
@@ -49,7 +49,7 @@ class Exchange:
             _Choice(
                 at, starter.begin(history, own, continues=continues, calls=calls), names, several
             )
-            for at, own in enumerate(each_draw(options, request.get("n", 1)))
+            for at, own in enumerate(each_choice(options, request.get("n", 1)))
         ]
         self._tokenizer, self._wants_logprobs = tokenizer, "logprobs" in options
         self._has_pictures = any(isinstance(each["content"], list) for each in history)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from tablm.engine import Engine
-from tablm.engine.cache import PictureToken, Seat
+from tablm.engine.cache import PictureToken, Slot
 from tablm.engine.report import logprobs_in
 from tablm.errors import GPUError, OutOfMemoryError
 from tablm.generation import stepping
@@ -78,7 +78,7 @@ class Scheduler:
     def end(self, decoding: Decoding, error: Exception | None = None) -> None:
         decoding.over, decoding.error = True, error
         self._crowd += 0.25  # the next ones may be shorter. Finding out can cost a prompt's work
-        decoding.unseat()
+        decoding.release_slot()
         if decoding.drafting and decoding.drafting.proposal:
             decoding.drafting.proposal.cancel()
         self._active.pop(decoding, None)
@@ -86,12 +86,12 @@ class Scheduler:
 
     @contextlib.asynccontextmanager
     async def alone(self) -> AsyncIterator[Engine]:
-        """The engine, between two steps. Requests wait, and then catch their seats up again."""
+        """The engine, between two steps. Requests wait, and then catch their slots up again."""
         async with self._lock:
             if self._lengths.compiling:  # the caller may change what it is recorded from
                 await asyncio.wait([self._lengths.compiling])
             await self._recover(needed=True)
-            for decoding in self._seated():
+            for decoding in self._slot_owners():
                 decoding.halt()
             yield self.engine
 
@@ -108,7 +108,7 @@ class Scheduler:
                         await self._advance()
                 await asyncio.sleep(0)  # the readers take their tokens, and ask for the next
         except Exception as error:
-            for decoding in self._seated():
+            for decoding in self._slot_owners():
                 decoding.halt()
             for decoding in list(self._waiting):
                 self.end(decoding, error)
@@ -123,7 +123,7 @@ class Scheduler:
         try:
             self.engine.arena.check()
         except GPUError as loss:
-            for decoding in self._seated():
+            for decoding in self._slot_owners():
                 self.end(decoding, loss)
         if needed or self._waiting:
             old, self.engine = self.engine, await origin.place()
@@ -133,8 +133,8 @@ class Scheduler:
                 self.engine.close()
             old.close()
 
-    def _seated(self) -> list[Decoding]:
-        owners = (seat.owner for seat in self.engine.cache.seats)
+    def _slot_owners(self) -> list[Decoding]:
+        owners = (slot.owner for slot in self.engine.cache.slots)
         return [owner for owner in owners if isinstance(owner, Decoding)]
 
     async def _advance(self) -> None:
@@ -143,8 +143,8 @@ class Scheduler:
         while steps and not any(each.run is run for each, run in steps[0].members):
             steps.popleft()
         depth = STEPS_IN_FLIGHT
-        if not all(each.run and each.seat and each.seat.owner is each for each in self._active):
-            await self._seat()
+        if not all(each.run and each.slot and each.slot.owner is each for each in self._active):
+            await self._assign_slots()
             if await self._catch_up() or not steps:
                 # A first token should not wait for many later steps to be encoded.
                 depth = min(depth, len(steps) + 2)
@@ -153,13 +153,13 @@ class Scheduler:
         if steps:
             await self._read(steps.popleft())
 
-    async def _seat(self) -> None:
+    async def _assign_slots(self) -> None:
         cache, busy = self.engine.cache, self._busy()
         most, before = int(min(self._crowd, stepping.most_sequences(self.engine))), len(busy)
         for each in list(self._active):
-            if each.seat and each.seat.owner is not each:
-                each.unseat()
-            if each.run or each.feed or (not each.seat and len(busy) >= most):
+            if each.slot and each.slot.owner is not each:
+                each.release_slot()
+            if each.run or each.feed or (not each.slot and len(busy) >= most):
                 continue
             with self._ending_on_error(each):
                 each.take_forced()
@@ -168,13 +168,13 @@ class Scheduler:
                 continue
             # The last token goes through a decode step, the only program that has a head.
             tokens = each.tokens[:-1]
-            if each.seat:
-                cache.rewind(each.seat, tokens)
+            if each.slot:
+                cache.rewind(each.slot, tokens)
             else:
-                each.seat = cache.take(tokens, each, busy)
-                busy.add(each.seat)
-            cache.commit(each.seat, each.settled)
-            each.feed = Feed(each.seat, tokens, each.settled, len(each.seat.tokens))
+                each.slot = cache.take(tokens, each, busy)
+                busy.add(each.slot)
+            cache.commit(each.slot, each.settled)
+            each.feed = Feed(each.slot, tokens, each.settled, len(each.slot.tokens))
         if len(busy) > before:
             try:
                 step = await stepping.decode_program(self.engine, min(len(busy), most))
@@ -185,11 +185,11 @@ class Scheduler:
             if (rows := step.rows_in_time(keys)) < min(len(busy), step.rows):
                 self._thin_out(rows)
 
-    def _busy(self) -> set[Seat]:
-        return {each.seat for each in self._active if each.seat and each.seat.owner is each}
+    def _busy(self) -> set[Slot]:
+        return {each.slot for each in self._active if each.slot and each.slot.owner is each}
 
     async def _catch_up(self) -> bool:
-        """Say whether any seat lacked tokens, and got a pass. The others start to step."""
+        """Say whether any slot lacked tokens, and got a pass. The others start to step."""
         engine = self.engine
         program = await engine.program(stepping.fill_cache, engine.most_rows)
         feeds = [each.feed for each in self._active if each.feed and not each.feed.is_done]
@@ -216,15 +216,15 @@ class Scheduler:
                 for sight in {token.sight for token in own if isinstance(token, PictureToken)}:
                     await sight.vectors()
             except Exception as error:
-                if isinstance(owner := self.engine.cache.seats[span.sequence].owner, Decoding):
+                if isinstance(owner := self.engine.cache.slots[span.sequence].owner, Decoding):
                     self.end(owner, error)
                 return False
         return True
 
     async def _configure(self, each: Decoding) -> None:
-        if each.seat:
+        if each.slot:
             sampler = self.engine.sampler
-            await sampler.configure(each.seat.index, each.draws, each.tokens, each.prompt_length)
+            await sampler.configure(each.slot.index, each.config, each.tokens, each.prompt_length)
 
     async def _make_room(self, spans: Sequence[Span]) -> bool:
         try:
@@ -235,11 +235,11 @@ class Scheduler:
         return True
 
     def _thin_out(self, count: int, refusal: OutOfMemoryError | None = None) -> None:
-        """The newest requests beyond that count give up their seats until others have ended."""
+        """The newest requests beyond that count give up their slots until others have ended."""
         self._crowd = max(1, count)
-        for each in [each for each in self._active if each.seat][max(0, count) :]:
+        for each in [each for each in self._active if each.slot][max(0, count) :]:
             if count > 0:
-                each.unseat()
+                each.release_slot()
             else:
                 self.end(each, refusal)
 
@@ -250,10 +250,10 @@ class Scheduler:
         count = self._burst_length(ready, kind)
         options = top_count = 0
         for each in ready:
-            assert each.seat
+            assert each.slot
             start = len(each.tokens) + each.ahead - 1  # as if all drafts in flight were accepted
             end = start + count * kind.rows
-            spans.append(Span(each.seat.index, start, end, drafted=kind.rows - 1))
+            spans.append(Span(each.slot.index, start, end, drafted=kind.rows - 1))
             options, top_count = options | each.options, max(top_count, each.top_count or 0)
         if not ready or not await self._make_room(spans):
             return False
@@ -318,49 +318,50 @@ class Scheduler:
             self._offer(each, len(reports) * burst.kind.rows)
 
     async def _read_step(self, burst: _Burst, lines: NDArray[Any]) -> None:
-        drawn, rows, engine = lines[0].tolist(), burst.kind.rows, self.engine
+        sampled, rows, engine = lines[0].tolist(), burst.kind.rows, self.engine
         for at, (each, run) in enumerate(burst.members):
             if each.run is not run:
                 continue
             try:
                 first = at * rows
-                last = first + each.settle(engine.cache, rows, drawn[engine.sampler.verdicts + at])
-                if at in burst.logits and drawn[first] != NO_TOKEN:
-                    await self._draw_again(each, (await burst.logits[at])[0])
+                verdict = sampled[engine.sampler.verdicts + at]
+                last = first + each.settle(engine.cache, rows, verdict)
+                if at in burst.logits and sampled[first] != NO_TOKEN:
+                    await self._resample(each, (await burst.logits[at])[0])
                     continue
                 for row in range(first, last + 1):
                     if each.run is run and len(each.tokens) < each.end:
                         if each.drafting and row < last:
                             each.drafting.accepted += 1
-                        self._deliver(each, drawn[row], lines, row)
+                        self._deliver(each, sampled[row], lines, row)
             except Exception as error:  # one request's processor or schema must not end the others
                 self.end(each, error)
 
-    async def _draw_again(self, each: Decoding, logits: NDArray[Any]) -> None:
+    async def _resample(self, each: Decoding, logits: NDArray[Any]) -> None:
         edited = each.edited(logits)
-        await self._configure(each)  # the first draw has been counted
+        await self._configure(each)  # the first sample has been counted
         await self.engine.sampler.report.expect(each.top_count or 0)
-        if each.seat:
-            place = each.seat.index, len(each.tokens) - 1
-            lines = await stepping.draw_again(self.engine, *place, each.options, logits, edited)
+        if each.slot:
+            place = each.slot.index, len(each.tokens) - 1
+            lines = await stepping.resample(self.engine, *place, each.options, logits, edited)
             self._deliver(each, int(lines[0, 0]), lines, 0)
 
     def _deliver(self, each: Decoding, token: int, lines: NDArray[Any], row: int) -> None:
-        if not (seat := each.seat) or seat.owner is not each:
-            each.unseat()
+        if not (slot := each.slot) or slot.owner is not each:
+            each.release_slot()
         elif token == NO_TOKEN:
-            seat.stale = True
+            slot.stale = True
             raise GPUError(NOT_FINITE)
         elif token == UNDECIDED:
-            assert each.draws.guide
-            each.draws.guide.explore()
+            assert each.config.guide
+            each.config.guide.explore()
             each.halt()
         else:
             if each.top_count is not None:
                 each.logprobs += logprobs_in(lines[:, row : row + 1], each.top_count)
-            seat.tokens.append(each.tokens[-1])
+            slot.tokens.append(each.tokens[-1])
             each.take(token)
-            if each.draws.guide and each.take_forced():
+            if each.config.guide and each.take_forced():
                 each.halt()
 
     def _offer(self, each: Decoding, fresh: int = 1) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tablm import nn
 from tablm.engine import Engine, Recording
-from tablm.engine.cache import Seat, shared_start
+from tablm.engine.cache import Slot, shared_start
 from tablm.engine.report import Logprob, Report, logprobs_in
 from tablm.errors import GPUError, OutOfMemoryError
 from tablm.generation import stepping
@@ -66,7 +66,7 @@ class _Scoring:
 async def score(
     scheduler: Scheduler, jobs: Sequence[Job], top: int, progress: Progress | None
 ) -> list[Score]:
-    """In waves, with a seat for each job. In their sorted order, shared contexts are neighbours."""
+    """In waves, with a slot for each job. In their sorted order, shared contexts are neighbours."""
     waiting = deque(sorted((job for job in jobs if job.continuation), key=lambda job: job.context))
     total, done, most = sum(len(job.continuation) for job in jobs), 0, len(jobs)
 
@@ -77,17 +77,17 @@ async def score(
 
     while waiting:
         async with scheduler.alone() as engine:
-            free = sum(not seat.owner for seat in engine.cache.seats)
-            wave, seats = _next_wave(waiting, max(1, min(most, free))), list[Seat]()
+            free = sum(not slot.owner for slot in engine.cache.slots)
+            wave, slots = _next_wave(waiting, max(1, min(most, free))), list[Slot]()
             try:
-                await _score_wave(engine, wave, seats, max(top, 1), count)
+                await _score_wave(engine, wave, slots, max(top, 1), count)
             except OutOfMemoryError:
                 if not (most := len(wave) // 2):
                     raise
                 waiting.extendleft(reversed(wave))
             finally:
-                for seat in seats:
-                    seat.holder = None
+                for slot in slots:
+                    slot.holder = None
     return [job.score(top) for job in jobs]
 
 
@@ -115,7 +115,7 @@ async def _program(engine: Engine) -> Recording:
 
 
 async def _score_wave(
-    engine: Engine, wave: list[Job], seats: list[Seat], top: int, count: Callable[[int], None]
+    engine: Engine, wave: list[Job], slots: list[Slot], top: int, count: Callable[[int], None]
 ) -> None:
     cache, report = engine.cache, engine.report
     program, top = await _program(engine), min(top, engine.network.vocab_size)
@@ -124,15 +124,15 @@ async def _score_wave(
     # A context needs no head, but for its last token.
     contexts = [job.context[:-1] for job in wave]
     for job, context in zip(wave, contexts, strict=True):
-        seats.append(cache.take(context, job, seats))
-        cache.commit(seats[-1], len(context))
+        slots.append(cache.take(context, job, slots))
+        cache.commit(slots[-1], len(context))
     await stepping.prefill(
-        engine, [Feed(s, c, len(c)) for s, c in zip(seats, contexts, strict=True)]
+        engine, [Feed(s, c, len(c)) for s, c in zip(slots, contexts, strict=True)]
     )
 
-    jobs = {seat.index: job for seat, job in zip(seats, wave, strict=True)}
+    jobs = {slot.index: job for slot, job in zip(slots, wave, strict=True)}
     wholes = {index: job.context + job.continuation for index, job in jobs.items()}
-    feeds = [Feed(seat, wholes[seat.index][:-1], may_follow=False) for seat in seats]
+    feeds = [Feed(slot, wholes[slot.index][:-1], may_follow=False) for slot in slots]
     passes: deque[tuple[list[nn.Span], Awaitable[NDArray[Any]]]] = deque()
     while (feeds := [feed for feed in feeds if not feed.is_done]) or passes:
         if feeds:
@@ -148,7 +148,7 @@ async def _score_wave(
 
 
 def _note(jobs: dict[int, Job], spans: list[nn.Span], lines: NDArray[Any], top: int) -> int:
-    """Gives how many tokens are new. A seat that had to make room comes back to older ones."""
+    """Gives how many tokens are new. A slot that had to make room comes back to older ones."""
     places = [(jobs[span.sequence], at) for span in spans for at in range(span.start, span.end)]
     new = 0
     for (job, at), logprob in zip(places, logprobs_in(lines[:, : len(places)], top), strict=True):

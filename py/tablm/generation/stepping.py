@@ -47,40 +47,40 @@ def _forward(network: nn.Network, batch: nn.Batch) -> tuple[Tensor, Tensor | Non
 
 @dataclass(frozen=True)
 class Decode:
-    """Takes each seat's last token, and leaves the last one that it accepts in that one's place."""
+    """Takes each slot's last token, and leaves the last one that it accepts in that one's place."""
 
     sampler: Sampler
-    rows: int = 1  # of each seat. Those after the first check a draft
+    rows: int = 1  # of each slot. Those after the first check a draft
     guesses: bool = False  # whether the draft head writes that draft first
 
     def __call__(self, network: nn.Network, batch: nn.Batch) -> dict[str, Tensor]:
-        trace, seats, table = gpu.Trace.current(), self.sampler.seats, batch.positions
+        trace, slots, table = gpu.Trace.current(), self.sampler.slots, batch.positions
         trace.is_step, trace.step_rows = True, self.rows
-        drafts.look_up(seats, table)
+        drafts.look_up(slots, table)
         if self.guesses and batch.draft_head:
             self._guess(network, batch.draft_head, batch)
-        recall(seats, table, batch.tokens)
+        recall(slots, table, batch.tokens)
         own, hidden = _forward(network, batch)
-        Draw(self.sampler)(network, batch, own, own)
+        Sample(self.sampler)(network, batch, own, own)
         if hidden:
-            drafts.keep_hidden(seats, table, hidden, self.sampler.hidden)
+            drafts.keep_hidden(slots, table, hidden, self.sampler.hidden)
         # It runs first, but only now is it known whether there are recurrent layers.
-        drafts.correct(seats, table, batch.routes, ROUTE_WORDS.index("replayed"))
+        drafts.correct(slots, table, batch.routes, ROUTE_WORDS.index("replayed"))
         trace.dispatches.insert(0, trace.dispatches.pop())
         return {"logits": own}
 
     def _guess(self, network: nn.Network, head: nn.DraftHead, batch: nn.Batch) -> None:
-        seats, step = self.sampler.seats, batch.positions
-        hidden = drafts.recall_hidden(seats, step, self.sampler.hidden)
-        behind = None if head.has_cache else drafts.rows_of_guess(seats, step, 0, behind=True)[0]
+        slots, step = self.sampler.slots, batch.positions
+        hidden = drafts.recall_hidden(slots, step, self.sampler.hidden)
+        behind = None if head.has_cache else drafts.rows_of_guess(slots, step, 0, behind=True)[0]
         for guess in range(self.rows - 1):
-            table, tokens = drafts.rows_of_guess(seats, step, guess)
+            table, tokens = drafts.rows_of_guess(slots, step, guess)
             guessed, hidden = head(network, hidden, batch.beside(behind or table, tokens))
             self.sampler.guess(guessed.columns(0, network.vocab_size), table, guess)
 
 
 @dataclass(frozen=True)
-class Draw:
+class Sample:
     """From the `edited` logits. Log-probabilities are by the model's `own`."""
 
     sampler: Sampler
@@ -106,7 +106,7 @@ async def prepare(engine: Engine) -> None:
 def most_sequences(engine: Engine) -> int:
     """Of a step, whose logits lie in one buffer."""
     fitting = engine.arena.device.binding_limit // (4 * engine.network.vocab_size + 16)
-    return 1 << max(1, min(len(engine.cache.seats), engine.most_rows, fitting)).bit_length() - 1
+    return 1 << max(1, min(len(engine.cache.slots), engine.most_rows, fitting)).bit_length() - 1
 
 
 async def decode_program(engine: Engine, sequences: int = 1) -> Recording:
@@ -117,7 +117,7 @@ async def decode_program(engine: Engine, sequences: int = 1) -> Recording:
 async def any_decode_program(engine: Engine, sequences: int) -> Recording:
     """A batch that shrinks makes do with a wider one, rather than wait for kernels to compile."""
     decode, rows = Decode(engine.sampler), 1 << (sequences - 1).bit_length()
-    while sequences > 1 and rows <= len(engine.cache.seats):
+    while sequences > 1 and rows <= len(engine.cache.slots):
         if recording := engine.recorded(decode, rows):
             return recording
         rows *= 2
@@ -125,7 +125,7 @@ async def any_decode_program(engine: Engine, sequences: int) -> Recording:
 
 
 async def prefill(engine: Engine, feeds: Sequence[Feed]) -> None:
-    """Make each seat hold its tokens."""
+    """Make each slot hold its tokens."""
     previous: Awaitable[None] | None = None
     while feeds := [feed for feed in feeds if not feed.is_done]:
         program = await engine.program(fill_cache, engine.most_rows)
@@ -148,12 +148,12 @@ def step(
     return reports
 
 
-async def draw_again(
-    engine: Engine, seat: int, at: int, options: int, own: Logits, edited: Logits
+async def resample(
+    engine: Engine, slot: int, at: int, options: int, own: Logits, edited: Logits
 ) -> NDArray[Any]:
-    """The report of the seat's step at that position, had the model given the `edited` logits."""
-    drawing = await engine.program(Draw(engine.sampler), 1, len(own), len(own), cached=False)
-    for tensor, values in zip(drawing.inputs, (own, edited), strict=True):
+    """The report of the slot's step at that position, had the model given the `edited` logits."""
+    recording = await engine.program(Sample(engine.sampler), 1, len(own), len(own), cached=False)
+    for tensor, values in zip(recording.inputs, (own, edited), strict=True):
         engine.arena.write(tensor, values)
-    span = engine.cache.seats[seat].placed(nn.Span(seat, at, at + 1))
-    return np.squeeze(await step(engine, drawing, [span], options), 0)
+    span = engine.cache.slots[slot].placed(nn.Span(slot, at, at + 1))
+    return np.squeeze(await step(engine, recording, [span], options), 0)

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, Self
 from tablm.arguments import check_callback, flag
 from tablm.engine import Engine
 from tablm.engine.report import Logprob
-from tablm.engine.sampling import Draws, Sampling, choose_seed
+from tablm.engine.sampling import SamplerConfig, Sampling, choose_seed
 from tablm.errors import ContextFullError, IncompleteError, UsageError, check_range, shown
 from tablm.generation.acceptance import Drafting
 from tablm.generation.decoding import Decoding, Processor
@@ -27,7 +27,7 @@ FinishReason = Literal["stop", "length", "context", "cancelled", "tool_calls"]
 LaterPrompt = Callable[[], Awaitable[list[int]]]  # of one that waits for pictures
 
 MOST_TOP = 1000  # likeliest tokens, that may be asked for at each place
-MOST_DRAWS = 4096
+MOST_CHOICES = 4096
 BARRED = -1e30  # as a bias, in place of minus infinity
 
 
@@ -150,9 +150,9 @@ def _checked_bias(bias: object) -> dict[int, float]:
     return checked
 
 
-def each_draw(options: dict[str, Any], n: int) -> list[dict[str, Any]]:
+def each_choice(options: dict[str, Any], n: int) -> list[dict[str, Any]]:
     """The options of n replies to one prompt. The first is the one that the seed alone gives."""
-    check_range("n", n, 1, MOST_DRAWS, whole=True)
+    check_range("n", n, 1, MOST_CHOICES, whole=True)
     seed, options = choose_seed(options.get("seed")), reusable(options)
     return [options | {"seed": seed + at * 0x9E3779B97F4A7C15} for at in range(int(n))]
 
@@ -188,8 +188,8 @@ class Stream:
     ) -> None:
         """What `later` gives at the first wait takes the place of `prompt`."""
         source, drafting = (draft.source, Drafting(draft)) if draft else (Source.PYTHON, None)
-        draws = Draws(request.sampling, request.seed, request.logit_bias, guide, source)
-        self._decoding = Decoding([], 0, draws, 0, request.processor, request.logprobs, drafting)
+        config = SamplerConfig(request.sampling, request.seed, request.logit_bias, guide, source)
+        self._decoding = Decoding([], 0, config, 0, request.processor, request.logprobs, drafting)
         self._scheduler, self._request, self._decoder = scheduler, request, decoder
         self._later, self._unsettled, self._given = later, 1, list[int]()
         self._preparing: asyncio.Future[list[int]] | None = None
@@ -244,7 +244,7 @@ class Stream:
         self.reader.resume()
 
     def start_with(self, tokens: Sequence[int]) -> str:
-        """Go on as if the model had drawn these tokens, and give the part of the answer that they
+        """Go on as if the model had sampled these tokens, and give the part of the answer that they
         spell. Text would not do: it may be cut into other tokens, or end inside a character.
 
         They count as the prompt's, and so are in the completion's text but not among its tokens.

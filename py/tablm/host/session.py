@@ -171,17 +171,17 @@ class Session:
 
 
 class _Body:
-    """A request's body, in pieces."""
+    """A request's body, in chunks."""
 
     def __init__(self, request: Request) -> None:
         self._stream, self._left = request.rfile, int(request.headers["Content-Length"])
 
     def read(self) -> bytes:
-        piece = self._stream.read(min(self._left, 1 << 20))
-        if self._left and not piece:
+        chunk = self._stream.read(min(self._left, 1 << 20))
+        if self._left and not chunk:
             raise ConnectionError("The browser hung up before the end of the file.")
-        self._left -= len(piece)
-        return piece
+        self._left -= len(chunk)
+        return chunk
 
 
 def _replace(target: Path, read: Callable[[], bytes]) -> None:

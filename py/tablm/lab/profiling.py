@@ -9,7 +9,7 @@ from typing import Any, Literal
 from tablm import gpu
 from tablm.arguments import flag
 from tablm.engine import Engine
-from tablm.engine.sampling import Draws, Sampling
+from tablm.engine.sampling import SamplerConfig, Sampling
 from tablm.errors import UsageError, check_range
 from tablm.generation import Model, stepping
 from tablm.generation.feeding import Feed
@@ -113,14 +113,14 @@ async def _aim(
 ) -> tuple[gpu.Program, Traffic]:
     """A program that can be run again and again at the same positions."""
     known, new = (prompt[:-1], prompt[-1:]) if job == "decode" else ([], prompt[:-1])
-    seat, function = (
+    slot, function = (
         engine.cache.take([]),
         stepping.fill_cache if job == "prefill" else stepping.Decode(engine.sampler),
     )
     recording = await engine.program(function, len(new))
-    await stepping.prefill(engine, [Feed(seat, known)])
-    await engine.sampler.configure(seat.index, Draws(sampling, 0), prompt, len(prompt))
-    await engine.run(recording, [Span(seat.index, len(known), len(known) + len(new))], new)
+    await stepping.prefill(engine, [Feed(slot, known)])
+    await engine.sampler.configure(slot.index, SamplerConfig(sampling, 0), prompt, len(prompt))
+    await engine.run(recording, [Span(slot.index, len(known), len(known) + len(new))], new)
     return recording.program, Traffic(engine.cache.room, len(new), len(known) + len(new))
 
 

@@ -38,14 +38,14 @@ class Traffic:
             if isinstance(kv, KeyValues)
             for view in (kv.keys, kv.values)
         }
-        self._slot_bytes = {  # a recurrent state is read from one slot and written to another
+        self._state_bytes = {  # a recurrent state is read from one slot and written to another
             state.slots.storage: 2 * 4 * state.size
             for state in room.kept.values()
             if isinstance(state, Recurrent)
         }
         for state in room.states:  # of a page table, only one sequence's entries are read
             if isinstance(state, PageTable):
-                self._slot_bytes[state.tensor.storage] = 4 * ceil_div(length, PAGE)
+                self._state_bytes[state.tensor.storage] = 4 * ceil_div(length, PAGE)
 
     def of(self, step: gpu.Dispatch, *, lasting_only: bool = False) -> int:
         """`lasting_only` leaves out the activations, which may never leave the GPU's caches."""
@@ -76,7 +76,7 @@ class Traffic:
 
     def _bytes(self, view: gpu.View, rows: int | None) -> int:
         whole = (rows or view.rows) * gpu.layout(view.dtype).row_bytes(view.width)
-        return self._slot_bytes.get(view.storage, whole)
+        return self._state_bytes.get(view.storage, whole)
 
 
 async def memory_bandwidth(device: gpu.Device) -> float | None:

@@ -72,10 +72,10 @@ async def _pause(arena: gpu.Arena) -> None:
 async def _between_replies(
     model: Model | None, first: dict[str, str], variants: dict[str, str]
 ) -> bool:
-    """Say whether that is done with. A reply whose reader has paused still owns its seat."""
+    """Say whether that is done with. A reply whose reader has paused still owns its slot."""
 
     def is_replying(engine: Engine) -> bool:
-        return any(seat.owner for seat in engine.cache.seats)
+        return any(slot.owner for slot in engine.cache.slots)
 
     if not model or model.engine.arena.failed:
         return True

@@ -23,11 +23,11 @@ REQUEST_BYTES = 16 << 20
 REQUESTS_AT_ONCE = 4
 MOST_AHEAD = 4  # times as many, for a large model: they arrive while Python is busy
 LARGEST_GAP = 1 << 20  # unused bytes that are read along with their neighbours
-MOST_PIECE_ROWS = 1 << 15  # within one axis of the repacking grid
+MOST_CHUNK_ROWS = 1 << 15  # within one axis of the repacking grid
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     """Some rows of a weight, and where the file has them."""
 
     offset: int
@@ -95,7 +95,7 @@ def allocate(network: nn.Module, tensors: Mapping[str, TensorInfo], arena: gpu.A
     network.bind(lambda name, w: SlicedTensor.allocate(arena, w.shape, type_on_gpu(tensors[name])))
 
 
-def _cut(weight: Tensor, info: TensorInfo) -> Iterator[Piece]:
+def _cut(weight: Tensor, info: TensorInfo) -> Iterator[Chunk]:
     if isinstance(info, StackedTensor):
         size = info.shape[1]
         for first_row, part in weight.slices():
@@ -107,31 +107,31 @@ def _cut(weight: Tensor, info: TensorInfo) -> Iterator[Piece]:
     if isinstance(info, AdjustedTensor) and isinstance(weight, SlicedTensor):
         raise UnsupportedError(f"{info.name} is too large for one buffer of this GPU. Use a GGUF.")
     if len(weight.shape) == 1 or isinstance(info, AdjustedTensor):
-        yield Piece(info.offset, weight, info)
+        yield Chunk(info.offset, weight, info)
         return
     row_bytes = gpu.layout(info.type).file_bytes(weight.width)
-    # Sixteen rows are a multiple of 256 bytes on the GPU, so each piece can be bound by itself.
-    most = min(MOST_PIECE_ROWS, max(16, REQUEST_BYTES // row_bytes // 16 * 16))
+    # Sixteen rows are a multiple of 256 bytes on the GPU, so each chunk can be bound by itself.
+    most = min(MOST_CHUNK_ROWS, max(16, REQUEST_BYTES // row_bytes // 16 * 16))
     for first_row, part in weight.slices():
         for start in range(0, part.rows, most):
             rows = part.row_range(start, min(most, part.rows - start))
-            yield Piece(info.offset + (first_row + start) * row_bytes, rows, info)
+            yield Chunk(info.offset + (first_row + start) * row_bytes, rows, info)
 
 
-def _requests(pieces: list[Piece]) -> Iterator[tuple[int, int, list[Piece]]]:
-    """The start, the end and the pieces of each. Neighbours share one, as hosts limit their number.
+def _requests(chunks: list[Chunk]) -> Iterator[tuple[int, int, list[Chunk]]]:
+    """The start, the end and the chunks of each. Neighbours share one, as hosts limit their number.
 
     Small gaps are always read, so a cached file has the same bytes however it was cut.
     """
-    group: list[Piece] = []
+    group: list[Chunk] = []
     end = 0
-    for piece in pieces:
-        near = piece.offset - end <= LARGEST_GAP
-        if group and (not near or piece.offset + piece.size - group[0].offset > REQUEST_BYTES):
-            yield group[0].offset, max(end, piece.offset) if near else end, group
+    for chunk in chunks:
+        near = chunk.offset - end <= LARGEST_GAP
+        if group and (not near or chunk.offset + chunk.size - group[0].offset > REQUEST_BYTES):
+            yield group[0].offset, max(end, chunk.offset) if near else end, group
             group = []
-        group.append(piece)
-        end = max(end, piece.offset + piece.size)
+        group.append(chunk)
+        end = max(end, chunk.offset + chunk.size)
     yield group[0].offset, end, group
 
 
@@ -151,13 +151,13 @@ async def fill(
         wanted = weight.dtype if weight.dtype in QUANTIZED_AT_LOAD else None
         if type_on_gpu(tensors[name], wanted) != weight.dtype:
             raise UnsupportedError(f"{source.name} must hold {name} as {weight.dtype}.")
-    pieces = [piece for name, w in weights.items() for piece in _cut(w, tensors[name])]
-    pieces.sort(key=lambda piece: piece.offset)
-    total, done = sum(piece.size for piece in pieces), 0
-    largest = max((piece.given_size for piece in pieces if piece.needs_kernel), default=4)
+    chunks = [chunk for name, w in weights.items() for chunk in _cut(w, tensors[name])]
+    chunks.sort(key=lambda chunk: chunk.offset)
+    total, done = sum(chunk.size for chunk in chunks), 0
+    largest = max((chunk.given_size for chunk in chunks if chunk.needs_kernel), default=4)
     staging = Tensor.zeros(arena, (round_up(largest, 4) // 4,), "U32")
-    requests, kept = _requests(pieces), {}
-    usual = max([REQUEST_BYTES, *(piece.size for piece in pieces)])
+    requests, kept = _requests(chunks), {}
+    usual = max([REQUEST_BYTES, *(chunk.size for chunk in chunks)])
     largest_request = min(source.size, usual + 2 * LARGEST_GAP)
     uploads: deque[Awaitable[None]] = deque()
 
@@ -165,38 +165,38 @@ async def fill(
         nonlocal done
         scratch = Scratch(largest_request)
         for start, end, group in requests:
-            if all(piece.on_disk for piece in group):
+            if all(chunk.on_disk for chunk in group):
                 blob = await source.blob(start, end - start)
-                kept[start] = blob.slice(0, sum(piece.size for piece in group))
+                kept[start] = blob.slice(0, sum(chunk.size for chunk in group))
             else:
                 data, *converters = await together(
                     source.view(start, end - start, scratch),
-                    *(_converter(piece, staging, arena) for piece in group),
+                    *(_converter(chunk, staging, arena) for chunk in group),
                 )
-                for piece, converter in zip(group, converters, strict=True):
-                    part = data.subarray(piece.offset - start, piece.offset - start + piece.size)
-                    if piece.on_disk:
-                        kept[piece.offset] = browser.blob([part])
+                for chunk, converter in zip(group, converters, strict=True):
+                    part = data.subarray(chunk.offset - start, chunk.offset - start + chunk.size)
+                    if chunk.on_disk:
+                        kept[chunk.offset] = browser.blob([part])
                     else:
-                        _place(piece, part, converter, staging, arena)
+                        _place(chunk, part, converter, staging, arena)
                 # The next fetch overlaps this upload. With no wait, a fast source would pile up.
                 uploads.append(arena.finish())
                 if len(uploads) > REQUESTS_AT_ONCE:
                     await uploads.popleft()
-            done += sum(piece.size for piece in group)
+            done += sum(chunk.size for chunk in group)
             if progress:
                 progress(done, total)
 
     if progress:
         progress(0, total)
     # Each worker has the memory for one request. Together they take a twelfth of a large model's.
-    affordable = sum(piece.size for piece in pieces if not piece.on_disk) // (12 * REQUEST_BYTES)
+    affordable = sum(chunk.size for chunk in chunks if not chunk.on_disk) // (12 * REQUEST_BYTES)
     workers = min(max(affordable, REQUESTS_AT_ONCE), MOST_AHEAD * REQUESTS_AT_ONCE)
     # Each kind's kernel is compiled now, or the download would wait behind the network's kernels.
-    kinds = {(piece.info.type, piece.rows.dtype, piece.rows.width): piece for piece in pieces}
+    kinds = {(chunk.info.type, chunk.rows.dtype, chunk.rows.width): chunk for chunk in chunks}
     await together(
         *(work() for _ in range(workers)),
-        *(_converter(piece, staging, arena) for piece in kinds.values()),
+        *(_converter(chunk, staging, arena) for chunk in kinds.values()),
     )
     await arena.finish()
     arena.free(staging.storage)
@@ -212,10 +212,10 @@ def whole_words(part: JsValue) -> JsValue:
     return padded
 
 
-async def _converter(piece: Piece, staging: Tensor, arena: gpu.Arena) -> gpu.Program | None:
-    if not piece.needs_kernel:
+async def _converter(chunk: Chunk, staging: Tensor, arena: gpu.Arena) -> gpu.Program | None:
+    if not chunk.needs_kernel:
         return None
-    rows, given = piece.rows, _type_given(piece.info)
+    rows, given = chunk.rows, _type_given(chunk.info)
     with gpu.Trace(arena) as trace:
         if rows.dtype == given:
             repack(staging, rows)
@@ -225,10 +225,10 @@ async def _converter(piece: Piece, staging: Tensor, arena: gpu.Arena) -> gpu.Pro
 
 
 def _place(
-    piece: Piece, part: JsValue, converter: gpu.Program | None, staging: Tensor, arena: gpu.Arena
+    chunk: Chunk, part: JsValue, converter: gpu.Program | None, staging: Tensor, arena: gpu.Arena
 ) -> None:
-    if isinstance(piece.info, AdjustedTensor):
-        part = browser.to_js(piece.info.values(part.to_bytes()).astype("<f4").tobytes())
-    arena.write_bytes(staging if converter else piece.rows, whole_words(part))
+    if isinstance(chunk.info, AdjustedTensor):
+        part = browser.to_js(chunk.info.values(part.to_bytes()).astype("<f4").tobytes())
+    arena.write_bytes(staging if converter else chunk.rows, whole_words(part))
     if converter:
         converter.run()

@@ -75,7 +75,7 @@ class Batch:
         return self.positions.width <= MATVEC_ROWS or gpu.Trace.current().is_step
 
     def store(self, layer: int, k: Tensor, v: Tensor, window: int | None = None) -> None:
-        """Add keys and values, of which a row sees those less than `window` slots away."""
+        """Add keys and values, of which a row sees those less than `window` cells away."""
         gpu.Trace.current().layer = layer
         k, v = point("k", k), point("v", v)
         if not self._room:

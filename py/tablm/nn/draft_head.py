@@ -23,5 +23,5 @@ class DraftHead(Module, ABC):
 
         `batch` is a new one. The model's cache holds p tokens. For the first guess, `batch.tokens`
         is the token at position p, and `hidden` the model's state at p - 1. The row of guess j is
-        `Span(seat, p + j, p + j + 1)` if it `has_cache`, and else `Span(seat, p - 1, p, [p])`.
+        `Span(slot, p + j, p + j + 1)` if it `has_cache`, and else `Span(slot, p - 1, p, [p])`.
         """

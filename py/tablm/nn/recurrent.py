@@ -19,8 +19,8 @@ NOTHING_HELD = NO_SLOT, 0
 
 
 class Recurrent:
-    """A change to it cannot be undone, so a pass reads one of the `slots` and writes another, as
-    `routes` says. All recurrent layers go through their slots alike.
+    """A change to it cannot be undone, so a pass reads one of the state `slots` and writes another,
+    as `routes` says. All recurrent layers go through their state slots alike.
 
     To take drafts, a layer notes `note_size` numbers after the state for each drafted row.
     """
@@ -33,7 +33,7 @@ class Recurrent:
 
 
 class Snapshots(State):
-    """Which slot holds a sequence's state after how many tokens, once so many notes are replayed.
+    """For each length of a sequence, the state slot that has it, and how many notes to replay.
 
     Each pass takes the place of the oldest, so the last few tokens can be taken back at no cost in
     traffic. A committed state is passed over, and outlasts a reply of any length.

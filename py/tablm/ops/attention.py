@@ -22,17 +22,17 @@ STEP_ROWS = 64  # the most of a decode step
 
 @dataclass(frozen=True)
 class KeyValues:
-    """Keys and values, each [slots, heads, size]."""
+    """Keys and values, each [cells, heads, size]."""
 
     keys: Tensor
     values: Tensor
     window: int | None  # how many positions a query sees, its own included
-    cached: bool  # a sequence's slot s lies at s % ring; else there is one for each row of queries
+    cached: bool  # a sequence's cell s lies at s % ring; else there is one for each row of queries
     longest: int | None = None  # of the sequences in those rows, which bounds the backward pass
     seats: int = 1  # sequences, each with a ring
     apart: bool = False  # whether each row gets its own workgroups, which suits a pass of few
     # [sequences, pages]. With it, `keys` and `values` are the first of many pages, which take the
-    # place of rings: slot s lies in the page that this names for s // ring.
+    # place of rings: cell s lies in the page that this names for s // ring.
     pages: Tensor | None = None
 
     @property
@@ -46,14 +46,14 @@ class KeyValues:
         return {"head_size": self.keys.shape[-1], **place}
 
     def reads(self, positions: Tensor) -> dict[str, Tensor]:
-        """What a kernel needs to find a slot."""
+        """What a kernel needs to find a cell."""
         return {"positions": positions} | ({"pages": self.pages} if self.pages else {})
 
     @property
     def visible(self) -> int:
         """The most keys of the cache that one query sees."""
-        slots = self.ring * (self.pages.width if self.pages else 1)
-        return min(self.window or slots, slots)
+        cells = self.ring * (self.pages.width if self.pages else 1)
+        return min(self.window or cells, cells)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Append(gpu.Shader):
 
 
 def append(kv: KeyValues, k: Tensor, v: Tensor, positions: Tensor) -> None:
-    """Write each row of k and v into the cache, at its slot."""
+    """Write each row of k and v into the cache, at its cell."""
     for x, cache in ((k, kv.keys), (v, kv.values)):
         in_bytes = cache.dtype == "KV8"
         gpu.dispatch(

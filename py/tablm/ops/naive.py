@@ -19,7 +19,7 @@ NAIVE, FAST = "naive", "fast"  # saved tunings hold these names
 UNTUNED_JOBS = {
     "attention": "attention, for prompts and decoding",
     "norm": "RMSNorm and LayerNorm",
-    "sampling": "drawing the next token",
+    "sampling": "sampling the next token",
 }
 THREADS = 64  # as in the two products' files
 

@@ -8,7 +8,7 @@ from tablm.ops.tensor import Tensor
 
 
 def of(q: Tensor, kv: KeyValues, positions: Tensor, scoring: Scoring, keys: int) -> Tensor:
-    """[rows, heads, keys]: how much each query takes from each of its sequence's first slots."""
+    """[rows, heads, keys]: how much each query takes from each of its sequence's first cells."""
     room = keys + 4 if scoring.sinks else keys
     scores = Tensor.empty((*q.shape[:2], room))
     gpu.dispatch(

@@ -21,7 +21,7 @@ MOST_PLAIN_QUADS = 512
 
 
 class Field(enum.IntEnum):
-    """The words of a seat: how it draws, and then what its steps have left."""
+    """The words of a slot: its sampling settings, and then what its steps have left."""
 
     TEMPERATURE, TOP_P, MIN_P, PENALTY, PRESENCE, FREQUENCY, TOP_K = range(7)
     SEED = 7  # two words
@@ -38,20 +38,20 @@ class Field(enum.IntEnum):
     LOST = DRAFT + MOST_DRAFTED + 1  # for each row, whether a token left the grammar's built part
 
 
-SEAT_WORDS = Field.LOST + MOST_DRAFTED + 1
+SLOT_WORDS = Field.LOST + MOST_DRAFTED + 1
 _FIELDS = tuple((field.name, field.value) for field in Field)
 
 
 class Source(enum.IntEnum):
-    """What writes a seat's drafts."""
+    """What writes a slot's drafts."""
 
     PYTHON = 0
     NGRAMS = 1
     HEAD = 2
 
 
-class Seats(NamedTuple):
-    """A row for each seat."""
+class Slots(NamedTuple):
+    """A row for each slot."""
 
     fields: Tensor
     seen: Tensor
@@ -59,8 +59,8 @@ class Seats(NamedTuple):
     history: Tensor  # its last tokens, in a ring, if it drafts from n-grams
 
 
-def seat_constants(step_rows: int, guess: int = 0) -> dict[str, Hashable]:
-    """For shaders/sample/seat.wgsl."""
+def slot_constants(step_rows: int, guess: int = 0) -> dict[str, Hashable]:
+    """For shaders/sample/slot.wgsl."""
     return {"fields": _FIELDS, "step_rows": step_rows, "guess": guess}
 
 
@@ -88,48 +88,48 @@ class _Top(gpu.Shader):
     path, option = "rank/top", RANKED
 
 
-def recall(seats: Seats, positions: Tensor, tokens: Tensor) -> None:
+def recall(slots: Slots, positions: Tensor, tokens: Tensor) -> None:
     gpu.dispatch(
         "sample/recall",
         (1, tokens.width, 1),
-        reads={"seats": seats.fields, "positions": positions},
+        reads={"slots": slots.fields, "positions": positions},
         writes={"tokens": tokens},
-        **seat_constants(gpu.Trace.current().step_rows),
+        **slot_constants(gpu.Trace.current().step_rows),
     )
 
 
-def draw(
+def sample(
     logits: Tensor,
     positions: Tensor,
-    seats: Seats,
+    slots: Slots,
     grammars: Grammars,
     report: Tensor,
     guess: int | None = None,
 ) -> None:
     """A token from each row of logits, into the first line of `report`.
 
-    A draft head's `guess` is drawn as that row of the step will be, so that the two tend to agree.
+    A draft head's `guess` is sampled as that row of the step will be, so the two tend to agree.
     """
     rows, across = logits.rows, ceil_div(logits.width, 256)
     barred, scores = Tensor.empty((rows, 8 * across), "U32"), Tensor.empty((rows, 4 * logits.quads))
     peaks, table = _groups_of(logits), {"positions": positions}
-    layout = seat_constants(gpu.Trace.current().step_rows if guess is None else 1, guess or 0)
+    layout = slot_constants(gpu.Trace.current().step_rows if guess is None else 1, guess or 0)
     gpu.dispatch(
         _Bar(),
         (across, rows, 1),
         reads=table | grammars._asdict(),
-        writes={"barred": barred, "seats": seats.fields},
+        writes={"barred": barred, "slots": slots.fields},
         threads=256,
         vocab_size=logits.width,
         tally=TALLY,
         **layout,
     )
-    table["seats"] = seats.fields
+    table["slots"] = slots.fields
     gpu.dispatch(
         "sample/penalize",
         one_thread_each(peaks.quads, rows),
         reads=table
-        | {"logits": logits, "seen": seats.seen, "shifts": seats.shifts, "barred": barred},
+        | {"logits": logits, "seen": slots.seen, "shifts": slots.shifts, "barred": barred},
         writes={"scores": scores, "peaks": peaks},
         threads=THREADS,
         **layout,
@@ -149,13 +149,13 @@ def draw(
 
 
 def accept(
-    logits: Tensor, positions: Tensor, seats: Seats, grammars: Grammars, report: Tensor
+    logits: Tensor, positions: Tensor, slots: Slots, grammars: Grammars, report: Tensor
 ) -> None:
-    """Take the draws that count. The second half of `report`'s first line gets a verdict for each
-    sequence: the tokens that its draft had, times 256, plus the leading ones that were drawn.
+    """Take the samples that count. The second half of `report`'s first line gets a verdict for each
+    sequence: the tokens that its draft had, times 256, plus the leading ones that were sampled.
     """
     step_rows = gpu.Trace.current().step_rows
-    grid, outcome = (1, logits.rows // step_rows, 1), {"report": report, "seats": seats.fields}
+    grid, outcome = (1, logits.rows // step_rows, 1), {"report": report, "slots": slots.fields}
     gpu.dispatch(
         _Follow(),
         grid,
@@ -165,17 +165,17 @@ def accept(
         undecided=UNDECIDED,
         vocab_size=logits.width,
         tally=TALLY,
-        **seat_constants(step_rows),
+        **slot_constants(step_rows),
     )
     gpu.dispatch(
         "sample/accept",
         grid,
         reads={"positions": positions},
-        writes=outcome | {"seen": seats.seen, "shifts": seats.shifts, "history": seats.history},
+        writes=outcome | {"seen": slots.seen, "shifts": slots.shifts, "history": slots.history},
         undecided=UNDECIDED,
         verdicts=report.width // 2,
         ngrams=Source.NGRAMS.value,
-        **seat_constants(step_rows),
+        **slot_constants(step_rows),
     )
 
 

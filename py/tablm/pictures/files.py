@@ -13,7 +13,7 @@ from tablm.storage import http
 from tablm.storage.sources import BlobSource
 
 EVERYWHERE = ("JPEG", "PNG", "WebP", "GIF", "AVIF", "BMP")
-PIECE_BYTES = 4_000_000
+CHUNK_BYTES = 4_000_000
 
 
 @functools.cache
@@ -61,7 +61,7 @@ async def _download(url: str) -> JsValue:
     async def attempt() -> JsValue:
         with (await client.request(http.absolute(url))).reading() as reply:
             return browser.blob(
-                await reply.blobs(PIECE_BYTES, limits.MOST_BYTES // PIECE_BYTES + 1)
+                await reply.blobs(CHUNK_BYTES, limits.MOST_BYTES // CHUNK_BYTES + 1)
             )
 
     try:

@@ -12,7 +12,7 @@ from tablm.errors import UsageError, check_range, shown
 from tablm.generation import Model, Score, Stream
 from tablm.generation.model import MOST_BEGUN
 from tablm.generation.openai_request import Json, in_openai_shape, sampling_options, streams_usage
-from tablm.generation.stream import MOST_DRAWS, each_draw
+from tablm.generation.stream import MOST_CHOICES, each_choice
 from tablm.tasks import together
 from tablm.text import Tokenizer
 
@@ -22,20 +22,20 @@ _OWN = ("n", "echo", "logprobs", "stream_options", "model", "user")
 
 class TextExchange:
     def __init__(self, model: Model, prompt: Any, request: Json) -> None:
-        draws = request.get("n", 1)
+        n = request.get("n", 1)
         with in_openai_shape():
-            options = sampling_options(request, _OWN, {"best_of": draws, "suffix": ""})
+            options = sampling_options(request, _OWN, {"best_of": n, "suffix": ""})
             self._streams_usage = streams_usage(request)
         options = {"max_tokens": DEFAULT_MAX_TOKENS, "logprobs": request.get("logprobs"), **options}
         self._model, self._echo = model, flag("echo", request.get("echo"))
         self._top = None if options["logprobs"] is False else options["logprobs"]
         several = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
         prompts = prompt if several else [prompt]
-        self._prompts, each_own = list(map(self._ids, prompts)), each_draw(options, draws)
+        self._prompts, each_own = list(map(self._ids, prompts)), each_choice(options, n)
         self._texts = [
             each if isinstance(each, str) else model.tokenizer.decode(each) for each in prompts
         ]
-        check_range("n times the number of prompts", draws * len(prompts), 1, MOST_DRAWS)
+        check_range("n times the number of prompts", n * len(prompts), 1, MOST_CHOICES)
         self._streams = [model.stream(ids, **own) for ids in self._prompts for own in each_own]
         self._head = {
             "id": f"cmpl-{secrets.token_hex(12)}",
@@ -77,10 +77,10 @@ class TextExchange:
         if self._echo and self._top is not None:
             pairs = [(ids[:1], ids[1:]) for ids in self._prompts]
             scores[:] = await self._model.score(pairs, top=int(self._top))
-        choices, draws = [], len(self._streams) // len(self._prompts)
+        choices, n = [], len(self._streams) // len(self._prompts)
         for at, stream in enumerate(self._streams):
             choices.append(_Choice(at, stream, self._model.tokenizer, self._top is not None))
-            own = at // draws
+            own = at // n
             choices[-1].begin(self._texts[own], self._prompts[own][0], self._echo, scores[own])
         return choices
 

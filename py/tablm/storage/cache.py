@@ -26,7 +26,7 @@ class CachedModel:
 
 
 async def whole_copies() -> list[Manifest]:
-    """Those that can be read. Unlike `cached_models`, it does not open their many pieces."""
+    """Those that can be read. Unlike `cached_models`, it does not open their many chunks."""
     found = []
     with contextlib.suppress(StorageError):
         for key in await (models := await models_folder()).names():
@@ -42,7 +42,7 @@ async def cached_models() -> list[CachedModel]:
 
 
 def _describe(entry: Entry) -> CachedModel:
-    stored = sum(pieces.size for pieces in entry.pieces.values())
+    stored = sum(chunks.size for chunks in entry.chunks.values())
     if not (found := entry.manifest):
         problem = entry.problem or "Its description is missing or damaged."
         return CachedModel(entry.key, entry.key, "", stored, stored, False, 0.0, problem)

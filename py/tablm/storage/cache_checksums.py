@@ -1,4 +1,4 @@
-"""A piece's file: its bytes, then a checksum for each block of them.
+"""A chunk's file: its bytes, then a checksum for each block of them.
 
 A read checks only the blocks that it touches, so one row of a table costs no more than its share.
 """
@@ -7,7 +7,7 @@ import zlib
 
 from tablm import browser
 from tablm.browser import JsValue
-from tablm.storage.cache_pieces import Piece
+from tablm.storage.cache_chunks import Chunk
 from tablm.storage.threads import Scratch, Script
 
 BLOCK_BYTES, SUM_BYTES = 16 << 10, 4
@@ -23,9 +23,9 @@ def file_size(length: int) -> int:
     return length + SUM_BYTES * _blocks(length)
 
 
-def has_checksums(piece: Piece) -> bool:
+def has_checksums(chunk: Chunk) -> bool:
     """One that is still in memory has none, and nor has one of the format's first version."""
-    return bool(piece.blob.size > piece.stop - piece.start)
+    return bool(chunk.blob.size > chunk.stop - chunk.start)
 
 
 async def checksums_of(name: str, data: Scratch) -> JsValue:
@@ -34,7 +34,7 @@ async def checksums_of(name: str, data: Scratch) -> JsValue:
 
 
 async def read_checked(
-    name: str, piece: Piece, span: range, reader: JsValue | None, scratch: Scratch | None
+    name: str, chunk: Chunk, span: range, reader: JsValue | None, scratch: Scratch | None
 ) -> JsValue | None:
     """A Uint8Array of the span's bytes, or None if they are damaged. JavaScript's errors pass.
 
@@ -45,13 +45,13 @@ async def read_checked(
         if reader:
             count = reader.read(room.resize(stop - start), browser.to_js({"at": start}))
             return bool(count == stop - start)
-        data = await piece.blob.slice(start, stop).arrayBuffer()
+        data = await chunk.blob.slice(start, stop).arrayBuffer()
         room.bytes = browser.scope().Uint8Array.new(data)
         return True
 
-    start, stop = span.start - piece.start, span.stop - piece.start
-    length, data, stored = piece.stop - piece.start, scratch or Scratch(), Scratch()
-    if not has_checksums(piece):
+    start, stop = span.start - chunk.start, span.stop - chunk.start
+    length, data, stored = chunk.stop - chunk.start, scratch or Scratch(), Scratch()
+    if not has_checksums(chunk):
         return data.bytes if await read(start, stop, data) else None
     first, end = start // BLOCK_BYTES, _blocks(stop)
     skipped, seed = first * BLOCK_BYTES, zlib.crc32(name.encode()) + first

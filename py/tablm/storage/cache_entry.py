@@ -1,8 +1,8 @@
 """One model's folder in the cache.
 
-Each piece that is downloaded becomes a file of its own, which counts only at its full size. So a
+Each chunk that is downloaded becomes a file of its own, which counts only at its full size. So a
 download can stop anywhere, two tabs can share it, and there is no index to fall out of step.
-It ends in checksums, and a piece that fails them counts as missing.
+It ends in checksums, and a chunk that fails them counts as missing.
 """
 
 import asyncio
@@ -18,12 +18,12 @@ from tablm import browser
 from tablm.browser import JsValue
 from tablm.errors import Error, StorageError
 from tablm.storage import cache_checksums, cache_manifest, http, locks
+from tablm.storage.cache_chunks import Chunk, StoredChunks, chunk_name, parse_chunk_name
 from tablm.storage.cache_manifest import CachedFile, Manifest, read_manifest
-from tablm.storage.cache_pieces import Piece, StoredPieces, parse_piece_name, piece_name
 from tablm.storage.folders import Folder
 from tablm.storage.threads import Scratch
 
-PIECE_PATIENCE_MS = 60_000  # for another tab that is downloading the same piece
+CHUNK_PATIENCE_MS = 60_000  # for another tab that is downloading the same chunk
 
 
 async def models_folder() -> Folder:
@@ -48,7 +48,7 @@ class Entry:
     def __init__(self, key: str) -> None:
         self.key = key
         self.manifest: Manifest | None = None
-        self.pieces: defaultdict[str, StoredPieces] = defaultdict(StoredPieces)  # by file id
+        self.chunks: defaultdict[str, StoredChunks] = defaultdict(StoredChunks)  # by file id
         self.problem: str | None = None
         self.was_damaged = False
         self._damaged: set[str] = set()  # the names of files that are yet to be written again
@@ -83,7 +83,7 @@ class Entry:
         early, self._early = self._early, None
         if self.problem or early is None:
             return
-        on_disk = (p for file in files.values() for p in self.pieces[file.id] if p.on_disk)
+        on_disk = (p for file in files.values() for p in self.chunks[file.id] if p.on_disk)
         checked = all(map(cache_checksums.has_checksums, on_disk))
         self._pending = Manifest(
             name, http.shown(url), files, False, time.time(), addresses, checked
@@ -108,17 +108,17 @@ class Entry:
 
     async def obtain(
         self, file_id: str, span: range, download: Callable[[], Awaitable[Scratch]]
-    ) -> Scratch | Piece:
-        """What `download` gives, once stored; or the piece, if another tab has just stored it."""
-        name = piece_name(file_id, span)
+    ) -> Scratch | Chunk:
+        """What `download` gives, once stored; or the chunk, if another tab has just stored it."""
+        name = chunk_name(file_id, span)
         if self._early is not None:
             data = await download()
             self._early[file_id, span] = Scratch(data.bytes)  # a copy
-            self.pieces[file_id].add(Piece(span.start, span.stop, browser.blob([data.bytes])))
+            self.chunks[file_id].add(Chunk(span.start, span.stop, browser.blob([data.bytes])))
             return data
         if self.problem or not self._folder:
             return await download()
-        release = await locks.acquire(f"tablm piece {name}", patience_ms=PIECE_PATIENCE_MS)
+        release = await locks.acquire(f"tablm piece {name}", patience_ms=CHUNK_PATIENCE_MS)
         try:
             if stored := await self._adopt(name):
                 return stored
@@ -133,16 +133,16 @@ class Entry:
                 release()
 
     async def read(
-        self, file_id: str, piece: Piece, span: range, scratch: Scratch | None
+        self, file_id: str, chunk: Chunk, span: range, scratch: Scratch | None
     ) -> JsValue | None:
-        """A Uint8Array of bytes that lie in the piece. None if it is damaged, and now missing."""
-        name, reader = piece_name(file_id, piece), None
-        if self._folder and piece.on_disk:
+        """A Uint8Array of bytes that lie in the chunk. None if it is damaged, and now missing."""
+        name, reader = chunk_name(file_id, chunk), None
+        if self._folder and chunk.on_disk:
             reader = self._readers.pop(name, None) or await self._folder.reader(name)
         try:
-            data = await cache_checksums.read_checked(name, piece, span, reader, scratch)
+            data = await cache_checksums.read_checked(name, chunk, span, reader, scratch)
             if data is None:
-                self.pieces[file_id].remove(piece)
+                self.chunks[file_id].remove(chunk)
                 self._damaged.add(name)
                 self.was_damaged = True
             return data
@@ -201,7 +201,7 @@ class Entry:
             await released
         if release := await locks.acquire(lock_name(self.key), patience_ms=100):
             try:
-                self.pieces.clear()
+                self.chunks.clear()
                 with contextlib.suppress(Error):
                     await (await models_folder()).remove(self.key)
             finally:
@@ -212,9 +212,9 @@ class Entry:
         self._folder = folder
         await asyncio.gather(*map(self._adopt, await folder.names()))
 
-    async def _adopt(self, name: str) -> Piece | None:
-        """The piece of this name, if it is there and whole."""
-        if not self._folder or name in self._damaged or not (parsed := parse_piece_name(name)):
+    async def _adopt(self, name: str) -> Chunk | None:
+        """The chunk of this name, if it is there and whole."""
+        if not self._folder or name in self._damaged or not (parsed := parse_chunk_name(name)):
             return None
         file_id, span = parsed
         length = span.stop - span.start
@@ -222,8 +222,8 @@ class Entry:
         sizes += [] if self.manifest and self.manifest.checked else [length]
         with contextlib.suppress(StorageError):  # Firefox locks a file that is being written
             if (file := await self._folder.file(name)) and file.size in sizes:
-                self.pieces[file_id].add(piece := Piece(span.start, span.stop, file, on_disk=True))
-                return piece
+                self.chunks[file_id].add(chunk := Chunk(span.start, span.stop, file, on_disk=True))
+                return chunk
         return None
 
     def _begin_write(self, job: Awaitable[object]) -> asyncio.Future[object]:
@@ -254,8 +254,8 @@ class Entry:
     async def _sweep(self, *kept: CachedFile) -> None:
         """Remove other versions. The browser refuses what another tab is writing."""
         ids = {file.id for file in kept}
-        for file_id in self.pieces.keys() - ids:
-            del self.pieces[file_id]
+        for file_id in self.chunks.keys() - ids:
+            del self.chunks[file_id]
         if folder := self._folder:
             for name in await folder.names():
                 if name.partition("-")[0] not in ids and not name.startswith("manifest"):

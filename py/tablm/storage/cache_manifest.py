@@ -21,7 +21,7 @@ def digest(*values: object) -> str:
 @dataclass(frozen=True)
 class CachedFile:
     version: Version
-    id: str  # starts the names of its pieces, and differs for each version
+    id: str  # starts the names of its chunks, and differs for each version
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Manifest:
     complete: bool  # all that a load reads is here
     saved_at: float
     addresses: dict[str, str] = field(default_factory=dict)  # the files' URLs, queries and all
-    checked: bool = True  # every piece has checksums. If not, the folder stays in version 1
+    checked: bool = True  # every chunk has checksums. If not, the folder stays in version 1
 
     def encode(self) -> bytes:
         files = {name: {"id": f.id, **asdict(f.version)} for name, f in self.files.items()}
@@ -42,7 +42,7 @@ class Manifest:
 
     @classmethod
     def decode(cls, data: bytes) -> Self | None:
-        """None if it is damaged. The pieces stay of use, as their names tell what they are."""
+        """None if it is damaged. The chunks stay of use, as their names tell what they are."""
         try:
             found = json.loads(data)
             if found["version"] not in (UNCHECKED_VERSION, VERSION):

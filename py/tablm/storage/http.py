@@ -100,16 +100,16 @@ class Reply:
         cause = self.transfer.failure or "it ended early"
         return TransientError(f"The download of {shown(self.url)} broke off: {cause}. Try again.")
 
-    async def blobs(self, piece: int, count: int) -> list[JsValue]:
-        """The next `count` pieces, or as many as there are."""
+    async def blobs(self, chunk: int, count: int) -> list[JsValue]:
+        """The next `count` chunks, or as many as there are."""
         found: list[JsValue] = []
         while len(found) < count:
-            data = browser.scope().Uint8Array.new(piece)
+            data = browser.scope().Uint8Array.new(chunk)
             filled = await self.transfer.fill(data)
             if self.transfer.failure:
                 raise self.broke_off()
             found.append(browser.blob([data.subarray(0, filled)]))
-            if filled < piece:
+            if filled < chunk:
                 break
         return found
 

@@ -206,7 +206,7 @@ class ServedFiles(ModelFiles):
             self.notes.append(f"{name} has changed on the server, and was downloaded again.")
         self._remotes.append(remote)
         self._versions[name] = file
-        self.cached_bytes += (stored := entry.pieces[file.id].size)
+        self.cached_bytes += (stored := entry.chunks[file.id].size)
         self.bytes_to_download += 0 if file == copies.get(name) else remote.size - stored
         return CachedSource(remote, entry, file.id)
 

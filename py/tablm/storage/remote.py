@@ -11,7 +11,7 @@ from tablm.browser import JsValue
 from tablm.errors import ChangedFileError, SourceError, UsageError
 from tablm.storage import http, hub
 from tablm.storage.http import Client, Delivery, Reply
-from tablm.storage.sources import PIECE_BYTES, BlobSource, Source, is_file
+from tablm.storage.sources import CHUNK_BYTES, BlobSource, Source, is_file
 from tablm.storage.threads import Scratch
 
 HEADWAY = 64 << 10  # bytes. A try that brings this many does not count as a failure
@@ -98,33 +98,33 @@ class UrlSource(Source):
             )
 
     async def _from_spool(self, offset: int, length: int) -> JsValue:
-        first, end = offset // PIECE_BYTES, -(-(offset + length) // PIECE_BYTES)
+        first, end = offset // CHUNK_BYTES, -(-(offset + length) // CHUNK_BYTES)
         async with self._spooling:
             while len(self._spool) < end:
                 await self._client.retrying(self._spool_next)
         whole = BlobSource(browser.blob(self._spool[first:end]), self.name)
-        return await whole.fetch(offset - first * PIECE_BYTES, length)
+        return await whole.fetch(offset - first * CHUNK_BYTES, length)
 
     async def _spool_next(self) -> None:
         """After a break, the server starts over, and what is here already is passed by."""
         reply, self._whole = self._whole, None
         passed = 0 if reply else len(self._spool)
         reply = reply or await self._client.request(self._url, slice(0, None))
-        left = self.size - len(self._spool) * PIECE_BYTES
+        left = self.size - len(self._spool) * CHUNK_BYTES
         try:
             self._check(reply, 0)
             for _ in range(passed):
-                await reply.blobs(PIECE_BYTES, 1)
-            (piece,) = await reply.blobs(min(left, PIECE_BYTES), 1)
-            if piece.size < min(left, PIECE_BYTES):
+                await reply.blobs(CHUNK_BYTES, 1)
+            (chunk,) = await reply.blobs(min(left, CHUNK_BYTES), 1)
+            if chunk.size < min(left, CHUNK_BYTES):
                 raise reply.broke_off()
-            if left <= PIECE_BYTES:
+            if left <= CHUNK_BYTES:
                 self._check_end(self.size, await reply.transfer.hasMore())
         except BaseException:
             reply.transfer.abort()
             raise
         self._whole = reply
-        self._spool.append(piece)
+        self._spool.append(chunk)
 
 
 def file_name(url: str) -> str:
@@ -155,10 +155,10 @@ async def open_url(url: str, client: Client, *, spool: bool = True) -> UrlSource
                 return UrlSource(url, Version.of(reply, size), client)
             if size and spool:
                 return UrlSource(url, Version.of(reply, size), client, ranged=False)
-            pieces = await reply.blobs(PIECE_BYTES, sys.maxsize)
-            version = Version.of(reply, sum(int(piece.size) for piece in pieces))
+            chunks = await reply.blobs(CHUNK_BYTES, sys.maxsize)
+            version = Version.of(reply, sum(int(chunk.size) for chunk in chunks))
             whole = UrlSource(url, version, client, ranged=False)
-            whole._spool = pieces
+            whole._spool = chunks
             return whole
 
     return await client.retrying(attempt, first=True)

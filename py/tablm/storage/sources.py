@@ -8,7 +8,7 @@ from tablm.browser import JsValue
 from tablm.errors import SourceError
 from tablm.storage.threads import Scratch
 
-PIECE_BYTES = 16 << 20
+CHUNK_BYTES = 16 << 20
 
 
 class Source(ABC):
@@ -34,7 +34,7 @@ class Source(ABC):
     async def blob(self, offset: int, length: int) -> JsValue:
         """The same as a Blob, which the browser may keep on disk."""
         end = offset + length
-        spans = [(at, min(PIECE_BYTES, end - at)) for at in range(offset, end, PIECE_BYTES)]
+        spans = [(at, min(CHUNK_BYTES, end - at)) for at in range(offset, end, CHUNK_BYTES)]
         return browser.blob([browser.blob([await self.fetch(*span)]) for span in spans])
 
 
@@ -66,7 +66,7 @@ class JoinedSource(Source):
         """Gives the offset at which it starts."""
         self._starts.append(self.size)
         self._parts.append(part)
-        self.size += part.size + 2 * PIECE_BYTES
+        self.size += part.size + 2 * CHUNK_BYTES
         return self._starts[-1]
 
     async def fetch(self, offset: int, length: int) -> JsValue:

@@ -1,7 +1,7 @@
 """`Dataset`: which tokens are in which batch.
 
-Each piece is cut into windows of `length` tokens, and an epoch visits every window once. The first
-epoch takes the pieces in order, shuffling within each, so it needs nothing that comes later. Later
+Each chunk is cut into windows of `length` tokens, and an epoch visits every window once. The first
+epoch takes the chunks in order, shuffling within each, so it needs nothing that comes later. Later
 epochs shuffle all windows together, if the corpus fits in memory.
 """
 
@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike, NDArray
 from tablm.browser import JsValue
 from tablm.errors import UsageError, check_range
 from tablm.text import Tokenizer
+from tablm.training.data.chunks import HELD_OUT_SHARE, Chunks
 from tablm.training.data.passages import PassageReader
-from tablm.training.data.pieces import HELD_OUT_SHARE, Pieces
 from tablm.training.data.shuffle import random_words, shuffled
 
 DESCRIPTION_VERSION = 2  # it also stands for the order of batches
@@ -34,13 +34,13 @@ class Dataset:
     def __init__(
         self,
         reader: PassageReader,
-        pieces: Pieces,
+        chunks: Chunks,
         tokenizer: Tokenizer,
         tokenizer_json: str,
         fingerprint: str,
     ) -> None:
         self._origins = origins = reader.origins
-        self._reader, self._pieces = reader, pieces
+        self._reader, self._chunks = reader, chunks
         self.tokenizer, self.tokenizer_json = tokenizer, tokenizer_json
         self.fingerprint = fingerprint
         self.name = origins[0].name + (f" and {len(origins) - 1} more" if origins[1:] else "")
@@ -48,7 +48,7 @@ class Dataset:
         self._token_bytes[
             [id for id in (*tokenizer.stop_ids, tokenizer.bos_id) if id is not None]
         ] = 0
-        self._batching = asyncio.Lock()  # one batch must not drop a piece that another waits for
+        self._batching = asyncio.Lock()  # one batch must not drop a chunk that another waits for
 
     def __repr__(self) -> str:
         count = "" if self.token_count is None else f"{self.token_count:,} tokens, "
@@ -62,13 +62,13 @@ class Dataset:
     @property
     def token_count(self) -> int | None:
         """Of the whole corpus, with the held-out set. None until its end has been read."""
-        corpus = self._pieces.corpus
+        corpus = self._chunks.corpus
         return sum(corpus.sizes) if corpus.complete else None
 
     @property
     def estimated_tokens(self) -> int:
         """From the files' sizes, so that it does not depend on how much has been read."""
-        return self._pieces.corpus.estimated_tokens()
+        return self._chunks.corpus.estimated_tokens()
 
     async def batch(self, seed: int, index: int, rows: int, length: int) -> NDArray[np.uint32]:
         """Ids [rows, length + 1], which depend on the arguments and the corpus alone."""
@@ -80,25 +80,25 @@ class Dataset:
             starts, complete = self._windows(length)
             for row, number in enumerate(range(index * rows, (index + 1) * rows)):
                 while number >= starts[-1] and not complete:
-                    await self._pieces.get(len(starts) - 1)
+                    await self._chunks.get(len(starts) - 1)
                     starts, complete = self._windows(length)
                 epoch, place = divmod(number, starts[-1])
-                piece, window = self._visit(seed, epoch, place, starts)
-                tokens = await self._pieces.get(piece)
-                # A piece is a ring, and each epoch cuts it at other places.
+                chunk, window = self._visit(seed, epoch, place, starts)
+                tokens = await self._chunks.get(chunk)
+                # A chunk is a ring, and each epoch cuts it at other places.
                 start = (random_words(seed, epoch, "cut")[0] + window * length) % len(tokens)
                 if start + length < len(tokens):
                     out[row] = tokens[start : start + length + 1]
                 else:
                     out[row] = tokens.take(np.arange(start, start + length + 1), mode="wrap")
-            self._pieces.prepare_after(piece)
+            self._chunks.prepare_after(chunk)
         return out
 
     async def held_out(self, rows: int, length: int) -> NDArray[np.uint32]:
         """Ids [at most rows, length + 1] that are in no batch, spread over the held-out set."""
         rows, length = _at_least(1, rows=rows, length=length)
         self._check_length(length)
-        tokens = self._pieces.held_out
+        tokens = self._chunks.held_out
         windows = (len(tokens) - 1) // length
         rows = min(rows, windows)
         starts = [row * windows // rows * length for row in range(rows)]
@@ -134,35 +134,35 @@ class Dataset:
                 {"name": origin.name, "url": origin.url, "encoding": origin.encoding}
                 for origin in self._origins
             ],
-            "notes": dataclasses.asdict(self._pieces.corpus.notes()),
+            "notes": dataclasses.asdict(self._chunks.corpus.notes()),
         }
         return description, [origin.blob for origin in self._origins if origin.url is None]
 
     def close(self) -> None:
         """Stops the reading ahead, and frees what it brought."""
-        self._pieces.close()
+        self._chunks.close()
 
     def _windows(self, length: int) -> tuple[list[int], bool]:
-        """How many come before each known piece and after the last, and whether that is all."""
-        counts = (size // length for size in self._pieces.sizes)
-        return list(itertools.accumulate(counts, initial=0)), self._pieces.corpus.complete
+        """How many come before each known chunk and after the last, and whether that is all."""
+        counts = (size // length for size in self._chunks.sizes)
+        return list(itertools.accumulate(counts, initial=0)), self._chunks.corpus.complete
 
     def _visit(self, seed: int, epoch: int, place: int, starts: list[int]) -> tuple[int, int]:
-        """The piece, and the window within it, that an epoch visits at `place`."""
-        if epoch > 0 and self._pieces.resident:
+        """The chunk, and the window within it, that an epoch visits at `place`."""
+        if epoch > 0 and self._chunks.resident:
             place = shuffled(place, starts[-1], random_words(seed, epoch))
-            piece = bisect.bisect(starts, place) - 1
-            return piece, place - starts[piece]
-        piece = bisect.bisect(starts, place) - 1
-        count = starts[piece + 1] - starts[piece]
-        return piece, shuffled(place - starts[piece], count, random_words(seed, epoch, piece))
+            chunk = bisect.bisect(starts, place) - 1
+            return chunk, place - starts[chunk]
+        chunk = bisect.bisect(starts, place) - 1
+        count = starts[chunk + 1] - starts[chunk]
+        return chunk, shuffled(place - starts[chunk], count, random_words(seed, epoch, chunk))
 
     def _check_length(self, length: int) -> None:
-        self._pieces.check_open()
-        held = len(self._pieces.held_out)
+        self._chunks.check_open()
+        held = len(self._chunks.held_out)
         if held > length:
             return
-        corpus = self._pieces.corpus
+        corpus = self._chunks.corpus
         if len(corpus.sizes) > 1 or not corpus.complete:
             raise UsageError(
                 f"A context of {length:,} does not fit in the {held:,} held-out tokens. "

@@ -1,4 +1,4 @@
-"""A corpus is a row of pieces, each an array of token ids. Only a few need be in memory."""
+"""A corpus is a row of chunks, each an array of token ids. Only a few need be in memory."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -12,10 +12,10 @@ from tablm.training.data.pacing import Pacer
 Tokens = NDArray[np.unsignedinteger[Any]]
 
 
-def piece_scale(index: int) -> int:
-    """A piece's size, in first pieces. A small one starts training soon; large ones mix better.
+def chunk_scale(index: int) -> int:
+    """A chunk's size, in first chunks. A small one starts training soon; large ones mix better.
 
-    While one piece is trained on, the next is prepared, so they can only grow by so much.
+    While one chunk is trained on, the next is prepared, so they can only grow by so much.
     """
     return 1 << min(index, 3)
 
@@ -27,7 +27,7 @@ def id_type(vocab_size: int) -> str:
 
 @dataclass
 class Notes:
-    """What reading has told about the pieces of a text, and would be slow to find out again."""
+    """What reading has told about the chunks of a text, and would be slow to find out again."""
 
     sizes: list[int] = field(default_factory=list)
     checksums: list[int] = field(default_factory=list)
@@ -35,22 +35,22 @@ class Notes:
 
     def __post_init__(self) -> None:
         if not all(type(n) is int and n >= 0 for n in (*self.sizes, *self.checksums)):
-            raise ValueError("the notes on its pieces are not whole numbers")
+            raise ValueError("the notes on its chunks are not whole numbers")
         if len(self.sizes) != len(self.checksums):
-            raise ValueError("the notes on its pieces are cut short")
+            raise ValueError("the notes on its chunks are cut short")
 
 
 class Corpus(ABC):
-    sizes: list[int]  # the tokens in each piece, as far as they are known
+    sizes: list[int]  # the tokens in each chunk, as far as they are known
     complete: bool  # whether that is all of them
 
     @abstractmethod
     async def read(self, index: int, pacer: Pacer) -> Tokens:
-        """A known piece, or the one after. It can be tried again after a failure."""
+        """A known chunk, or the one after. It can be tried again after a failure."""
 
     @abstractmethod
     async def identity(self) -> bytes:
-        """Cheap evidence of what follows the first piece, once that has been read."""
+        """Cheap evidence of what follows the first chunk, once that has been read."""
 
     def estimated_tokens(self) -> int:
         return sum(self.sizes)

@@ -18,11 +18,11 @@ from tablm.text import Tokenizer, tokenizer_from_json
 from tablm.text.train_bpe import LARGEST_VOCABULARY, SMALLEST_VOCABULARY, train_bpe
 from tablm.training.data import text_corpus
 from tablm.training.data.batches import DESCRIPTION_VERSION, Dataset
+from tablm.training.data.chunks import Chunks
 from tablm.training.data.corpus import Corpus, Notes
 from tablm.training.data.origins import DEFAULT_CORPUS, Origin, as_list, open_origin, pasted
 from tablm.training.data.pacing import Pacer, Progress
 from tablm.training.data.passages import PassageReader
-from tablm.training.data.pieces import Pieces
 from tablm.training.data.shard_corpus import ShardCorpus
 
 DEFAULT_VOCAB_SIZE = 4096
@@ -160,7 +160,7 @@ async def _open(
         tokenizer, tokenizer_json = tokenizer_or_size
         corpus = ShardCorpus(shards, tokenizer.vocab_size)
     else:
-        texts = await reader.look_ahead(text_corpus.FIRST_PIECE_BYTES, pacer)
+        texts = await reader.look_ahead(text_corpus.FIRST_CHUNK_BYTES, pacer)
         if isinstance(tokenizer_or_size, int):
             tokenizer_or_size = await learn_tokenizer(texts, tokenizer_or_size, pacer)
         tokenizer, tokenizer_json = tokenizer_or_size
@@ -169,8 +169,8 @@ async def _open(
     first = await corpus.read(0, pacer)
     evidence = (tokenizer_json.encode(), first.tobytes(), await corpus.identity())
     fingerprint = hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in evidence))
-    pieces = Pieces(corpus, first)
-    return Dataset(reader, pieces, tokenizer, tokenizer_json, fingerprint.hexdigest()[:32])
+    chunks = Chunks(corpus, first)
+    return Dataset(reader, chunks, tokenizer, tokenizer_json, fingerprint.hexdigest()[:32])
 
 
 async def _as_shards(files: list[Source]) -> list[tuple[Source, Shard]]:

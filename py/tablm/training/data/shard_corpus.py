@@ -1,4 +1,4 @@
-"""Token shards, read by range. Each piece is a sample of blocks from all over the corpus."""
+"""Token shards, read by range. Each chunk is a sample of blocks from all over the corpus."""
 
 import bisect
 import itertools
@@ -9,12 +9,12 @@ from tablm.errors import FormatError
 from tablm.formats.token_shards import Shard
 from tablm.storage.sources import Source
 from tablm.tasks import together
-from tablm.training.data.corpus import Corpus, Tokens, id_type, piece_scale
+from tablm.training.data.corpus import Corpus, Tokens, chunk_scale, id_type
 from tablm.training.data.pacing import Pacer
 from tablm.training.data.shuffle import random_words, shuffled
 
 BLOCK_TOKENS = 1 << 16
-FIRST_PIECE_BLOCKS = 24
+FIRST_CHUNK_BLOCKS = 24
 _REQUESTS_AT_ONCE = 4
 
 
@@ -24,10 +24,10 @@ class ShardCorpus(Corpus):
         self._starts = list(itertools.accumulate((s.tokens for _, s in shards), initial=0))
         self._total = self._starts[-1]
         self._blocks = -(-self._total // BLOCK_TOKENS)
-        self._places: list[range] = []  # of each piece, in the shuffled order of blocks
+        self._places: list[range] = []  # of each chunk, in the shuffled order of blocks
         place = 0
         while place < self._blocks:
-            end = min(place + FIRST_PIECE_BLOCKS * piece_scale(len(self._places)), self._blocks)
+            end = min(place + FIRST_CHUNK_BLOCKS * chunk_scale(len(self._places)), self._blocks)
             self._places.append(range(place, end))
             place = end
         self.sizes = [len(places) * BLOCK_TOKENS for places in self._places]

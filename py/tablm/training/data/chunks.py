@@ -1,4 +1,4 @@
-"""Which pieces of a corpus are in memory, and the work in the background that brings them."""
+"""Which chunks of a corpus are in memory, and the work in the background that brings them."""
 
 import asyncio
 
@@ -9,13 +9,13 @@ from tablm.training.data.corpus import Corpus, Tokens
 from tablm.training.data.pacing import Pacer
 
 RESIDENT_TOKENS = 1 << 25  # a corpus of up to this many stays in memory whole
-HELD_OUT_SHARE = 10  # one token in this many, of the first piece
+HELD_OUT_SHARE = 10  # one token in this many, of the first chunk
 _HELD_OUT_STRETCHES = 16
 _SHORTEST_STRETCH = 4096
 
 
-class Pieces:
-    """The training tokens of a corpus: its pieces, with `held_out` cut out of the first."""
+class Chunks:
+    """The training tokens of a corpus: its chunks, with `held_out` cut out of the first."""
 
     def __init__(self, corpus: Corpus, first: Tokens) -> None:
         self.corpus = corpus
@@ -44,7 +44,7 @@ class Pieces:
         return load.result()
 
     def prepare_after(self, index: int) -> None:
-        """Starts on the piece that training will need after this one."""
+        """Starts on the chunk that training will need after this one."""
         following = index + 1
         if self.corpus.complete and following == len(self.corpus.sizes):
             following = 1  # the first is always there
