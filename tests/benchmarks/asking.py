@@ -11,16 +11,14 @@ import asyncio
 import json
 import random
 import re
-import statistics
 import time
 
 import numpy as np
+from rates import GREEDY, report
 
 import tablm
 
-GREEDY = {"temperature": 0, "ignore_eos": True}
 LOGIT_GATE = 0.05  # of the logits' spread, on average. Any one may be off by four times that
-WARM_UP_SECONDS = 1  # an idle GPU lowers its clock
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
@@ -35,16 +33,6 @@ print(model.engine.arena.device.description, {job: each["variant"] for job, each
 
 def prompt(length):
     return choices.choices(range(model.tokenizer.vocab_size), k=length)
-
-
-async def report(label, measure, plain=None):
-    start = time.perf_counter()
-    while time.perf_counter() - start < WARM_UP_SECONDS:
-        await measure()
-    rate = statistics.median(rates := [await measure() for _ in range(3)])
-    share = f" ({rate / plain:.0%} of plain)" if plain else ""
-    print(f"{label}: {rate:,.0f} tokens/s{share}, from", *map(round, rates))
-    return rate
 
 
 async def log_softmax(context, tokens, judge=model):

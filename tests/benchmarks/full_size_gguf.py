@@ -240,91 +240,95 @@ def gemma3_270m(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
             yield vector(f"{b}{norm}.weight", width)
 
 
+@dataclass(frozen=True)
+class Qwen:
+    """What the two Qwens share: all but their MLPs. Every fourth layer attends."""
+
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    delta_heads: int  # DeltaNet's value heads
+
+    def add_settings(self, out: gguf.GGUFWriter, mlp: dict[str, object]) -> None:
+        add_metadata(out, {
+            "block_count": self.layers, "context_length": 262144, "embedding_length": self.width,
+            **mlp, "full_attention_interval": 4,
+            "attention.head_count": self.heads, "attention.head_count_kv": self.kv_heads,
+            "attention.key_length": 256, "attention.value_length": 256,
+            "attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 1e7,
+            "rope.dimension_count": 64, "rope.dimension_sections": [11, 11, 10, 0],
+            "ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16,
+            "ssm.time_step_rank": self.delta_heads, "ssm.inner_size": 128 * self.delta_heads,
+        })  # fmt: skip
+
+    def ends(self, embedding_std: float) -> Iterator[Tensor]:
+        yield Pooled("output.weight", (248320, self.width), Q.Q6_K, 3 * self.width**-0.5)
+        yield vector("output_norm.weight", self.width)
+        yield Pooled("token_embd.weight", (248320, self.width), Q.Q4_K, embedding_std)
+
+    def norms(self, i: int) -> Iterator[Tensor]:
+        for norm in "attn_norm", "post_attention_norm":
+            yield vector(f"blk.{i}.{norm}.weight", self.width)
+
+    def mixer(self, i: int, qkv_type: Q, out_type: Q) -> Iterator[Tensor]:
+        """Attention, or else DeltaNet with two of its matrices in these types."""
+        b, width = f"blk.{i}.", self.width
+        if i % 4 == 3:
+            queries, keys = 256 * self.heads, 256 * self.kv_heads
+            yield Pooled(b + "attn_q.weight", (2 * queries, width), Q.Q4_K)
+            yield Pooled(b + "attn_k.weight", (keys, width), Q.Q4_K)
+            yield Pooled(b + "attn_v.weight", (keys, width), wide_type(i, self.layers))
+            yield vector(b + "attn_q_norm.weight", 256)
+            yield vector(b + "attn_k_norm.weight", 256)
+            yield Pooled(b + "attn_output.weight", (width, queries), Q.Q4_K)
+            return
+        heads = self.delta_heads
+        values, channels = 128 * heads, 128 * (heads + 2 * 16)
+        yield Pooled(b + "attn_qkv.weight", (channels, width), qkv_type)
+        yield Pooled(b + "attn_gate.weight", (values, width), Q.Q4_K)
+        yield Pooled(b + "ssm_alpha.weight", (heads, width), Q.Q4_K)
+        yield Pooled(b + "ssm_beta.weight", (heads, width), Q.Q4_K)
+        yield Tensor(b + "ssm_conv1d.weight", (channels, 4))
+        yield vector(b + "ssm_a", heads, -1.0, -0.02)
+        yield vector(b + "ssm_dt.bias", heads, -3.0, 0.0)
+        yield vector(b + "ssm_norm.weight", 128)
+        yield Pooled(b + "ssm_out.weight", (width, values), out_type)
+
+
 def qwen38_27b(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
-    width, vocab, ffn = 5120, 248320, 17408
-    add_metadata(out, {
-        "block_count": layers, "context_length": 262144, "embedding_length": width,
-        "feed_forward_length": ffn, "full_attention_interval": 4,
-        "attention.head_count": 24, "attention.head_count_kv": 4,
-        "attention.key_length": 256, "attention.value_length": 256,
-        "attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 1e7,
-        "rope.dimension_count": 64, "rope.dimension_sections": [11, 11, 10, 0],
-        "ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16,
-        "ssm.time_step_rank": 48, "ssm.inner_size": 6144,
-    })  # fmt: skip
-    yield Pooled("output.weight", (vocab, width), Q.Q6_K, 3 * width**-0.5)
-    yield vector("output_norm.weight", width)
-    yield Pooled("token_embd.weight", (vocab, width), Q.Q4_K, 1.0)
+    width, ffn = 5120, 17408
+    qwen = Qwen(layers, width, heads=24, kv_heads=4, delta_heads=48)
+    qwen.add_settings(out, {"feed_forward_length": ffn})
+    yield from qwen.ends(embedding_std=1.0)
     for i in range(layers):
         b = f"blk.{i}."
-        yield vector(b + "attn_norm.weight", width)
-        yield vector(b + "post_attention_norm.weight", width)
+        yield from qwen.norms(i)
         yield Pooled(b + "ffn_down.weight", (width, ffn), wide_type(i, layers))
         yield Pooled(b + "ffn_gate.weight", (ffn, width), Q.Q4_K)
         yield Pooled(b + "ffn_up.weight", (ffn, width), Q.Q4_K)
-        if i % 4 == 3:
-            yield Pooled(b + "attn_q.weight", (12288, width), Q.Q4_K)
-            yield Pooled(b + "attn_k.weight", (1024, width), Q.Q4_K)
-            yield Pooled(b + "attn_v.weight", (1024, width), wide_type(i, layers))
-            yield vector(b + "attn_q_norm.weight", 256)
-            yield vector(b + "attn_k_norm.weight", 256)
-            yield Pooled(b + "attn_output.weight", (width, 6144), Q.Q4_K)
-        else:
-            yield Pooled(b + "attn_qkv.weight", (10240, width), Q.Q4_K)
-            yield Pooled(b + "attn_gate.weight", (6144, width), Q.Q4_K)
-            yield Pooled(b + "ssm_alpha.weight", (48, width), Q.Q4_K)
-            yield Pooled(b + "ssm_beta.weight", (48, width), Q.Q4_K)
-            yield Tensor(b + "ssm_conv1d.weight", (10240, 4))
-            yield vector(b + "ssm_a", 48, -1.0, -0.02)
-            yield vector(b + "ssm_dt.bias", 48, -3.0, 0.0)
-            yield vector(b + "ssm_norm.weight", 128)
-            yield Pooled(b + "ssm_out.weight", (width, 6144), Q.Q5_K)
+        yield from qwen.mixer(i, qkv_type=Q.Q4_K, out_type=Q.Q5_K)
 
 
 def qwen35_35b_a3b(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
     """The branches are weak beside the embedding, so that tokens differ and routing spreads."""
-    width, vocab, experts, ffn = 2048, 248320, 256, 512
-    add_metadata(out, {
-        "block_count": layers, "context_length": 262144, "embedding_length": width,
+    width, experts, ffn = 2048, 256, 512
+    qwen = Qwen(layers, width, heads=16, kv_heads=2, delta_heads=32)
+    qwen.add_settings(out, {
         "expert_count": experts, "expert_used_count": 8, "expert_feed_forward_length": ffn,
-        "expert_shared_feed_forward_length": ffn, "full_attention_interval": 4,
-        "attention.head_count": 16, "attention.head_count_kv": 2,
-        "attention.key_length": 256, "attention.value_length": 256,
-        "attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 1e7,
-        "rope.dimension_count": 64, "rope.dimension_sections": [11, 11, 10, 0],
-        "ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16,
-        "ssm.time_step_rank": 32, "ssm.inner_size": 4096,
+        "expert_shared_feed_forward_length": ffn,
     })  # fmt: skip
-    yield Pooled("output.weight", (vocab, width), Q.Q6_K, 3 * width**-0.5)
-    yield vector("output_norm.weight", width)
-    yield Pooled("token_embd.weight", (vocab, width), Q.Q4_K, 4.0)
+    yield from qwen.ends(embedding_std=4.0)
     for i in range(layers):
         b = f"blk.{i}."
-        yield vector(b + "attn_norm.weight", width)
-        yield vector(b + "post_attention_norm.weight", width)
+        yield from qwen.norms(i)
         yield Tensor(b + "ffn_gate_inp.weight", (experts, width))
         yield Tensor(b + "ffn_gate_inp_shexp.weight", (width,))
         for kind, count in ("exps", (experts,)), ("shexp", ()):
             yield Pooled(f"{b}ffn_down_{kind}.weight", (*count, width, ffn), wide_type(i, layers))
             yield Pooled(f"{b}ffn_gate_{kind}.weight", (*count, ffn, width), Q.Q4_K)
             yield Pooled(f"{b}ffn_up_{kind}.weight", (*count, ffn, width), Q.Q4_K)
-        if i % 4 == 3:
-            yield Pooled(b + "attn_q.weight", (8192, width), Q.Q4_K)
-            yield Pooled(b + "attn_k.weight", (512, width), Q.Q4_K)
-            yield Pooled(b + "attn_v.weight", (512, width), wide_type(i, layers))
-            yield vector(b + "attn_q_norm.weight", 256)
-            yield vector(b + "attn_k_norm.weight", 256)
-            yield Pooled(b + "attn_output.weight", (width, 4096), Q.Q4_K)
-        else:
-            yield Pooled(b + "attn_qkv.weight", (8192, width), wide_type(i, layers))
-            yield Pooled(b + "attn_gate.weight", (4096, width), Q.Q4_K)
-            yield Pooled(b + "ssm_alpha.weight", (32, width), Q.Q4_K)
-            yield Pooled(b + "ssm_beta.weight", (32, width), Q.Q4_K)
-            yield Tensor(b + "ssm_conv1d.weight", (8192, 4))
-            yield vector(b + "ssm_a", 32, -1.0, -0.02)
-            yield vector(b + "ssm_dt.bias", 32, -3.0, 0.0)
-            yield vector(b + "ssm_norm.weight", 128)
-            yield Pooled(b + "ssm_out.weight", (width, 4096), Q.Q4_K)
+        yield from qwen.mixer(i, qkv_type=wide_type(i, layers), out_type=Q.Q4_K)
 
 
 def gemma4_26b_a4b(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
@@ -387,7 +391,6 @@ def mtp_block(out: gguf.GGUFWriter, tensors: list[Tensor], layers: int) -> Itera
             yield replace(t, name=t.name.replace("blk.3.", b), type=Q.Q6_K if is_wide else t.type)
 
 
-# Each with its architecture, its vocabulary and its layers.
 def gemma4_e2b_mmproj(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
     width, ffn, head = 768, 3072, 64
     out.add_string("clip.vision.projector_type", "gemma4v")
@@ -413,6 +416,7 @@ def gemma4_e2b_mmproj(out: gguf.GGUFWriter, layers: int) -> Iterator[Tensor]:
         yield vector(b + "attn_k_norm.weight", head, 0.1, 0.3)  # scores are unscaled
 
 
+# Each with its architecture, its vocabulary and its layers.
 MODELS = {
     "gemma4-e2b": (lambda out, _: gemma4_e2b(out), "gemma4", "gemma4", 35),
     "gemma4-e2b-assistant": (gemma4_e2b_assistant, "gemma4-assistant", "gemma4", 4),

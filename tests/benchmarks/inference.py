@@ -5,20 +5,12 @@ tablm run tests/benchmarks/inference.py --files DIR MODEL.gguf MODEL.golden.npz 
 
 import argparse
 import io
-import random
-import statistics
-import time
 
 import numpy as np
 from pyodide.http import pyfetch
+from rates import GATES, GREEDY, Rates, report
 
 import tablm
-
-# The relative error of the logits, and the lead from which the likeliest token must agree.
-# Rounding activations to bytes, as llama.cpp also does for short batches, costs up to 2e-2.
-GATES = {"exact": (2e-3, 0.05), "fast": (3e-2, 0.5)}
-GREEDY = {"temperature": 0, "ignore_eos": True}
-WARM_UP_SECONDS = 1  # an idle GPU lowers its clock, and one short run does not raise it
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
@@ -27,7 +19,7 @@ parser.add_argument("--precision", choices=GATES, default="fast")
 parser.add_argument("--only-check", action="store_true")
 parser.add_argument("--long", type=int, default=8192, help="the context to decode after")
 options = parser.parse_args()
-url, choices = f"files/{options.model}", random.Random(0)
+url = f"files/{options.model}"
 golden = np.load(io.BytesIO(await (await pyfetch(f"files/{options.golden}")).bytes()))
 
 
@@ -44,58 +36,31 @@ async def check():
     assert error < gate and 0 < agreed == len(clear)
 
 
-async def report(label, measure):
-    start = time.perf_counter()
-    while time.perf_counter() - start < WARM_UP_SECONDS:
-        await measure()
-    rates = [await measure() for _ in range(3)]
-    print(f"{label}: {statistics.median(rates):,.0f} tokens/s, from", *map(round, rates))
-
-
-def prompt(length):
-    return choices.choices(range(model.tokenizer.vocab_size), k=length)
-
-
-async def prefill(length):
-    tokens, start = prompt(length), time.perf_counter()
-    await model.generate(tokens, max_tokens=1, **GREEDY)
-    return length / (time.perf_counter() - start)
-
-
 async def chat(**sampling):
     stream = model.chat().stream("Tell me about ravens.", max_tokens=128, **sampling)
     assert [text async for text in stream]
     return stream.completion.stats.decode_tokens_per_second
 
 
-async def decode_after(tokens):
-    return (await model.generate(tokens, max_tokens=128, **GREEDY)).stats.decode_tokens_per_second
-
-
-async def eight_at_once():
-    prompts, start = [prompt(4) for _ in range(8)], time.perf_counter()
-    outs = await model.generate(prompts, max_tokens=128, **GREEDY)
-    return sum(len(out.tokens) for out in outs) / (time.perf_counter() - start)
-
-
 async def measure():
     size = int((await pyfetch(url, method="HEAD")).headers["content-length"])
     print(f"load {model.load_seconds:.1f} s; GPU memory {model.gpu_bytes / size:.3f} × the file")
-    await report("prefill 512", lambda: prefill(512))
-    await report("prefill 2,048", lambda: prefill(2048))
+    await report("prefill 512", lambda: rates.prefill(512))
+    await report("prefill 2,048", lambda: rates.prefill(2048))
     await report("chat, greedy", lambda: chat(**GREEDY))
     await report("chat, sampled", lambda: chat(seed=0, ignore_eos=True))
     profile = await tablm.lab.profile(model, tokens=64)
     print({key: value for key, value in profile.items() if key != "kernels"})
     print(*profile["kernels"], sep="\n")
-    long = prompt(options.long)
-    await report(f"greedy after {options.long:,}", lambda: decode_after(long))
-    await report("8 prompts at once, with their prefill", eight_at_once)
+    long = rates.prompt(options.long)
+    await report(f"greedy after {options.long:,}", lambda: rates.decode_after(long))
+    await report("8 prompts at once, with their prefill", rates.eight_at_once)
     print(f"Python's heap: {tablm.lab.benchmark._heap_bytes() / 1e6:,.0f} MB")
 
 
 model = await tablm.load(url, precision=options.precision, cache=False)
 model.draft = None  # random weights repeat themselves, which n-grams would foretell
+rates = Rates(model, model.tokenizer.vocab_size)
 print({job: each["variant"] for job, each in (await tablm.lab.tune(model))["jobs"].items()})
 if not options.only_check:
     await measure()
