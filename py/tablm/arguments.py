@@ -2,13 +2,16 @@
 
 import inspect
 import numbers
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tablm.errors import UsageError, shown
+
+Progress = Callable[[int, int], object]  # is told how much is done, and how much there is
+StageProgress = Callable[[str, int, int], object]  # the same, after the name of a stage
 
 
 def flag(name: str, value: object) -> bool:
@@ -64,3 +67,9 @@ def check_callback(name: str, function: Any, *parameters: str) -> None:
         signature.bind(*parameters)
     except TypeError as error:
         raise UsageError(f"{wanted}, but calling it so fails: {error}.") from None
+
+
+def check_progress(progress: object, *parameters: str) -> None:
+    """None is allowed."""
+    if progress is not None:
+        check_callback("progress", progress, *parameters)

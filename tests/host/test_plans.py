@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tablm import gpu, nn
+from tablm import gpu, nn, ops
 from tablm.engine import cache
 from tablm.engine.sampling import SamplerConfig, Sampling
 from tablm.generation import stepping
@@ -47,6 +47,14 @@ def test_the_table_of_a_pass():
         [0, 1, 1, 1],
         [0, 3, 3, 3],
     ]
+
+
+def test_a_short_pass_cuts_only_the_lookup_of_its_own_tokens():
+    weight = Tensor.empty((8, 4))
+    with gpu.Trace(gpu.Arena(PaperDevice())) as trace:
+        ops.embed(Tensor.empty((2,), "U32"), weight)
+        ops.embed(Tensor.constant(np.array([0, 5])), weight)
+    assert [step.batched for step in trace.dispatches] == [True, False]
 
 
 def lasting(dispatches, views):

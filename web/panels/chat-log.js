@@ -1,5 +1,6 @@
 // The turns of the branch that is open.
 import { follow, render } from "../dom.js";
+import { counted } from "../figures.js";
 import { createTurn } from "./chat-turn.js";
 
 const AT_FIRST = 30; // turns of a long conversation, whose Markdown would take seconds to draw
@@ -47,7 +48,7 @@ export function mountLog(root, actions) {
       else ui.turns.insertBefore(each, following);
     }
     ui.earlier.hidden = first === 0;
-    ui.earlier.textContent = `Show ${first.toLocaleString("en")} earlier ${first === 1 ? "turn" : "turns"}`;
+    ui.earlier.textContent = `Show ${counted(first, "earlier turn")}`;
     ui.turns.ariaBusy = String(busy);
     if (isOther) toEnd();
   }

@@ -29,9 +29,7 @@ class Turn(TypedDict):
 @dataclass
 class Conversation:
     turns: list[Turn]  # those before the new one
-    settings: dict[
-        str, str
-    ]  # as typed: "system", "thinking", "embedder", and options of `Chat.stream`
+    settings: dict[str, str]  # as typed: "system", "thinking", "embedder", and a reply's options
     labels: dict[str, str]  # of those options' fields
 
     def options(self) -> dict[str, float]:

@@ -29,9 +29,8 @@ class ShelfPanel(Panel):
         run = self.session.run
         rows = [_row(saved, run) for saved in self._runs]
         if run and run.name and all(row["name"] != run.name for row in rows):
-            rows.insert(
-                0, _row(tablm.training.SavedRun(run.name), run)
-            )  # no save has fitted, but an export may
+            # Storage had no room to save it, but it can still be exported.
+            rows.insert(0, _row(tablm.training.SavedRun(run.name), run))
         return {
             "runs": rows,
             "offer": next((row for row in rows[:1] if row["verb"] == "Continue"), None),

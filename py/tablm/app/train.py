@@ -163,9 +163,7 @@ class TrainPanel(Panel):
     async def resume(self) -> None:
         with self.job():
             run = self.session.require_run()
-            if (
-                isinstance(run, tablm.training.FinetuningRun) and run.base.closed
-            ):  # by `model.close()`
+            if isinstance(run, tablm.training.FinetuningRun) and run.base.closed:
                 if not run.name:
                     raise tablm.UsageError(
                         f"{run.base.name} has been closed. This run is not saved, so it cannot "

@@ -65,10 +65,8 @@ class Adapter:
                 f"transformers holds this model's {unknown[0]} in another form, so PEFT could not "
                 'read the adapter. Save NAME.gguf, or fine-tune with targets="attention".'
             )
-        names, inside = (
-            self._family.spellings(),
-            self._multimodal if multimodal is None else multimodal,
-        )
+        names = self._family.spellings()
+        inside = self._multimodal if multimodal is None else multimodal
         pairs = adapter_files.split(self.pairs, self._merged)
         return [adapter_files.peft_zip(pairs, self.alpha, names, inside, self.head)]
 

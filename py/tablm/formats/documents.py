@@ -4,10 +4,10 @@ import io
 import logging
 import re
 import unicodedata
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tablm import packages
+from tablm.arguments import Progress
 from tablm.browser import next_turn
 from tablm.errors import Error, FormatError, UnsupportedError
 from tablm.formats.text_encodings import BLANK, Advice, File, TextReader
@@ -25,7 +25,7 @@ class Document(NamedTuple):
     notes: list[str]  # what the user should know of how it was read
 
 
-async def read_document(file: File, progress: Callable[[int, int], object]) -> Document:
+async def read_document(file: File, progress: Progress) -> Document:
     """`progress` is called with a PDF's pages that are read, and its pages in all."""
     start = await file.read(0, min(5, file.size))
     if start == b"%PDF-" or (start and file.name.lower().endswith(".pdf")):
@@ -40,7 +40,7 @@ async def read_document(file: File, progress: Callable[[int, int], object]) -> D
     return Document(text.replace("\ufeff", "").rstrip(BLANK), 0, notes)
 
 
-async def _read_pdf(file: File, progress: Callable[[int, int], object]) -> Document:
+async def _read_pdf(file: File, progress: Progress) -> Document:
     if file.size > LARGEST_PDF:
         raise UnsupportedError(
             f"{file.name} is too large: it has {file.size / 1e6:,.0f} MB, and a PDF may have "

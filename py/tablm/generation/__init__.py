@@ -1,4 +1,4 @@
-"""From a network to text: the KV cache, sampling, streams and chat."""
+"""From an engine to text: the scheduler, streams and chat, and the passes that score or inspect."""
 
 import sys
 

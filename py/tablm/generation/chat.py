@@ -184,10 +184,8 @@ class Reply:
             except BaseException:
                 self.cancel()
                 raise
-            id, asked = (
-                f"call_{len(self._history)}",
-                {"name": call.name, "arguments": call.arguments},
-            )
+            id = f"call_{len(self._history)}"
+            asked = {"name": call.name, "arguments": call.arguments}
             made = {"id": id, "type": "function", "function": asked}
             self._answer.setdefault("tool_calls", []).append(made)
             result = {"role": "tool", "tool_call_id": id, "name": call.name, "content": call.result}

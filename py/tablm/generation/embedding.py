@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from tablm.arguments import check_callback, check_choice, flag, in_order
+from tablm.arguments import Progress, check_choice, check_progress, flag, in_order
 from tablm.errors import UnsupportedError, UsageError, check_range, shown
 from tablm.generation.open_model import OpenModel, Prompt
 from tablm.generation.points import MOST_NUMBERS, Array
-from tablm.generation.scoring import Progress
 from tablm.models.recipe import POOLINGS, recipe_of, wrong_use
 from tablm.text.tokenizer import check_text
 
@@ -157,8 +156,7 @@ class EmbeddingModel(OpenModel):
     def _framer(self, truncate: object, progress: object) -> "Framer":
         from tablm.generation.framing import Framer
 
-        if progress is not None:
-            check_callback("progress", progress, "done", "total")
+        check_progress(progress, "done", "total")
         limit = min(self.context, self.engine.most_uncached_rows)
         recipe = recipe_of(self.engine.network)
         return Framer(self.tokenizer, recipe, limit, flag("truncate", truncate))

@@ -1,7 +1,7 @@
 """The pass that makes a vector or a score of each text. Texts lie side by side, unpadded."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tablm import browser, nn, ops
+from tablm.arguments import Progress
 from tablm.engine import Engine, Recording
 from tablm.errors import GPUError, OutOfMemoryError
 from tablm.generation.scheduler import Scheduler
@@ -77,7 +78,7 @@ async def encode(
     texts: Iterable[Text],
     results: NDArray[np.float32],
     pooling: str,
-    progress: Callable[[int, int], object] | None = None,
+    progress: Progress | None = None,
 ) -> int:
     """Fill a row of `results` for each text, and give the count of their tokens.
 

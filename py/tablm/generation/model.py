@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
 from typing import Any, overload
 
-from tablm.arguments import check_callback, flag, in_order
+from tablm.arguments import Progress, check_progress, flag, in_order
 from tablm.engine import Engine
 from tablm.engine.adapter import Adapter
 from tablm.engine.sampling import Sampling
@@ -17,11 +17,11 @@ from tablm.generation import scoring
 from tablm.generation.chat import Chat
 from tablm.generation.drafters import SmallerModel, choose_drafter
 from tablm.generation.embedding import EmbeddingModel
-from tablm.generation.open_model import Edits, Prompt, check_tower_progress, refuse_tower_points
+from tablm.generation.open_model import Edits, Prompt, refuse_tower_points
 from tablm.generation.openai_shape import Exchange
 from tablm.generation.points import split_edits
 from tablm.generation.saving import save
-from tablm.generation.scoring import Job, Progress, Score
+from tablm.generation.scoring import Job, Score
 from tablm.generation.stream import (
     MOST_TOP,
     Completion,
@@ -197,7 +197,7 @@ class Model(EmbeddingModel):
         `images` is a list of pictures, and `image_tokens` the most tokens of each. They come before
         a text. Among ids, each takes the place of the model's marker: see docs/pictures.md.
         """
-        _check_progress(progress)
+        check_progress(progress, "done", "total")
         if has_any(images := options.get("images")):
             from tablm.generation.seeing import as_pictures
 
@@ -234,7 +234,7 @@ class Model(EmbeddingModel):
         without its last token.
         """
         check_range("top", top, 0, MOST_TOP, whole=True)
-        _check_progress(progress)
+        check_progress(progress, "done", "total")
         jobs = list(map(self._job, in_order(pairs, "a list of (context, continuation) pairs")))
         if edit is None or not self._points.edits(edit):
             return await scoring.score(self._scheduler, jobs, int(top), progress)
@@ -272,7 +272,7 @@ class Model(EmbeddingModel):
         """
         stride = self.context // 2 if stride is None else stride
         check_range("stride", stride, 1, self.context - 1, whole=True)
-        _check_progress(progress)
+        check_progress(progress, "done", "total")
         texts = list(map(self._ids, text if _is_several(text) else [text]))
         if min(map(len, texts)) < 2:
             raise UsageError("Perplexity needs at least two tokens.")
@@ -315,7 +315,7 @@ class Model(EmbeddingModel):
         unseen, progress = options.pop("images", None), options.pop("progress", None)
         if (most := options.pop("image_tokens", None)) is not None:
             check_range("image_tokens", most, 1, math.inf, whole=True)
-        check_tower_progress(progress)
+        check_progress(progress, "bytes_loaded", "bytes_in_all")
         if not unseen:
             refuse_tower_points(edits)
             return None
@@ -336,8 +336,3 @@ class Model(EmbeddingModel):
 
 def _is_several(prompt: object) -> bool:
     return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Iterable)
-
-
-def _check_progress(progress: object) -> None:
-    if progress is not None:
-        check_callback("progress", progress, "done", "total")

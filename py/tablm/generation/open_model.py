@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tablm import nn
-from tablm.arguments import check_callback, float32s, in_order
+from tablm.arguments import Progress, check_progress, float32s, in_order
 from tablm.engine import Engine
 from tablm.errors import ContextFullError, UnsupportedError, UsageError, check_range, shown
 from tablm.generation import inspection, stepping
@@ -106,11 +106,11 @@ class OpenModel:
         has_files = bool(self.engine.origin or self.engine.borrowed_from)
         return has_files and await self._vision.source.exists()
 
-    async def load_tower(self, progress: Callable[[int, int], object] | None = None) -> None:
+    async def load_tower(self, progress: Progress | None = None) -> None:
         """Download and place the vision tower now, rather than at the first picture. `progress`
         is called with the bytes loaded and the bytes in all.
         """
-        check_tower_progress(progress)
+        check_progress(progress, "bytes_loaded", "bytes_in_all")
         await self._vision.load(self.engine, progress)
 
     def _unseen(self, prompt: object, images: object, most: object) -> "Unseen | None":
@@ -294,11 +294,6 @@ class OpenModel:
             if type(token) is not int or not 0 <= token < vocab_size:
                 check_range("A token id", token, 0, vocab_size - 1, whole=True)
         return list(map(int, tokens))
-
-
-def check_tower_progress(progress: object) -> None:
-    if progress is not None:
-        check_callback("progress", progress, "bytes_loaded", "bytes_in_all")
 
 
 def refuse_tower_points(names: Iterable[str]) -> None:

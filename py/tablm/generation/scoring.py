@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tablm import nn
+from tablm.arguments import Progress
 from tablm.engine import Engine, Recording
 from tablm.engine.cache import Slot, shared_start
 from tablm.engine.report import Logprob, Report, logprobs_in
@@ -20,8 +21,6 @@ from tablm.generation.feeding import Feed, paced_pass
 from tablm.generation.scheduler import NOT_FINITE, Scheduler
 from tablm.ops import Tensor
 from tablm.ops.sample import RANKED
-
-Progress = Callable[[int, int], object]  # is told how much is done, and how much there is
 
 LOGIT_BYTES = 256 << 20  # of one pass
 FEWEST_ROWS = 32  # of a pass, if the GPU refuses that
@@ -104,10 +103,8 @@ def _next_wave(waiting: deque[Job], most: int) -> list[Job]:
 async def _program(engine: Engine) -> Recording:
     """With as many rows as there is memory for their logits."""
     fitting = min(LOGIT_BYTES, engine.arena.device.binding_limit) // (4 * engine.network.vocab_size)
-    rows, function = (
-        min(engine.most_rows, fitting // 32 * 32 or max(1, fitting)),
-        _Scoring(engine.report),
-    )
+    rows = min(engine.most_rows, fitting // 32 * 32 or max(1, fitting))
+    function = _Scoring(engine.report)
     if not engine.recorded(function, fewest := min(rows, FEWEST_ROWS)):
         with contextlib.suppress(OutOfMemoryError):
             return await engine.program(function, rows)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from tablm import gpu
+from tablm.arguments import Progress
 from tablm.engine import Engine, cache
 from tablm.engine.cache import PictureToken
 from tablm.errors import ContextFullError, UnsupportedError, UsageError, check_range
@@ -19,8 +20,6 @@ from tablm.text import Tokenizer
 from tablm.text.template import TILE, TILE_ID
 from tablm.vision.runner import Runner
 from tablm.vision.tower import OUTPUT, Layout, Tower
-
-Progress = Callable[[int, int], object]
 
 KEPT_BYTES, FEWEST_KEPT = 64 << 20, 4  # of the latest pictures' vectors, which stay on the GPU
 

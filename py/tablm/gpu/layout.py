@@ -20,9 +20,7 @@ class Layout:
     block_bytes: int
     extra_start: int = 0
     extra_bytes: int = 0
-    zero: int | None = (
-        None  # the byte that stands for 0, unless each scale has an offset of its own
-    )
+    zero: int | None = None  # the byte that stands for 0, unless each scale has its own offset
     scale_weights: int = 32  # how many share a scale
     runs_together: int = 2  # that a mat-vec's thread takes at once, since they share their loads
     order: tuple[tuple[int, int], ...] = ()  # ranges of a block's bytes, if it is first rearranged

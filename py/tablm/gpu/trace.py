@@ -31,6 +31,7 @@ class Shader:
 
     path: ClassVar[str]  # under shaders/
     option: ClassVar[int] = 0  # if it has this bit, a program runs it only when asked to
+    batched: ClassVar[bool] = True  # see `Dispatch.batched`
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,14 +138,15 @@ def dispatch(
 ) -> None:
     """Record one launch. The kernel sees each view and each constant under its name.
 
-    The grid's y axis must run over the rows of the batch, so that a program recorded for many
-    tokens can be replayed for fewer. An output named "y" must be written only through `store_y`,
-    each quad once, so that the formulas that follow can be folded into it.
+    Unless a `Shader` says otherwise, the grid's y axis must run over the rows of the batch, so that
+    a program recorded for many tokens can be replayed for fewer. An output named "y" must be
+    written only through `store_y`, each quad once, so that later formulas can be folded into it.
     """
     if isinstance(kernel, str):
         step = Dispatch(kernel, grid, reads, writes, constants)
     else:
-        step = Dispatch(kernel.path, grid, reads, writes, vars(kernel) | constants, shader=kernel)
+        path, constants = kernel.path, vars(kernel) | constants
+        step = Dispatch(path, grid, reads, writes, constants, batched=kernel.batched, shader=kernel)
     if max(grid) > MOST_WORKGROUPS:
         raise OutOfMemoryError(f"{step.kernel} needs a grid of {grid}, past WebGPU's limit.")
     Trace.current().dispatches.append(step)

@@ -8,9 +8,10 @@ import time
 from collections import Counter
 from typing import Any
 
+from tablm.arguments import StageProgress
 from tablm.errors import ContextFullError, check_range
 from tablm.generation import Model, stepping
-from tablm.lab.common import Progress, check_model, checked_progress
+from tablm.lab.common import check_model, checked_progress
 from tablm.lab.traffic import Traffic, memory_bandwidth
 from tablm.tuning.measuring import WARM_UP_SECONDS
 
@@ -21,7 +22,7 @@ async def bench(
     prefill: int = 512,
     decode: int = 128,
     runs: int = 3,
-    progress: Progress | None = None,
+    progress: StageProgress | None = None,
 ) -> dict[str, Any]:
     """Time a prompt of `prefill` tokens to its first token, and `decode` tokens after a short one.
 

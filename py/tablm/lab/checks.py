@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tablm import browser, fusion, gpu, nn, ops, tuning
+from tablm.arguments import StageProgress
 from tablm.errors import GPUError
 from tablm.formats.gguf import TensorInfo
 from tablm.generation import Model
-from tablm.lab.common import Progress, check_model, checked_progress
+from tablm.lab.common import check_model, checked_progress
 from tablm.lab.dequantize import dequantize
 from tablm.lab.metrics import compare
 from tablm.loading import weights
@@ -29,7 +30,7 @@ Case = Callable[[gpu.Arena], Awaitable[Trial]]
 
 
 async def self_test(
-    model: Model | None = None, *, progress: Progress | None = None
+    model: Model | None = None, *, progress: StageProgress | None = None
 ) -> list[dict[str, Any]]:
     """A row for each check. A model gives the weight types, kernels and precision to try."""
     show = checked_progress(progress)

@@ -1,14 +1,11 @@
 """What the lab's tools share."""
 
 import math
-from collections.abc import Callable
 from typing import Any, cast
 
-from tablm.arguments import check_callback
+from tablm.arguments import StageProgress, check_callback
 from tablm.errors import UsageError
 from tablm.generation import Model
-
-Progress = Callable[[str, int, int], object]  # is given a stage, and how much of how much is done
 
 
 def check_model(model: object) -> None:
@@ -18,11 +15,11 @@ def check_model(model: object) -> None:
         raise UsageError(f"{model.name} is closed. Load it again to use it.")
 
 
-def checked_progress(progress: object) -> Progress:
+def checked_progress(progress: object) -> StageProgress:
     if progress is None:
         return lambda *_: None
     check_callback("progress", progress, "stage", "done", "total")
-    return cast(Progress, progress)
+    return cast(StageProgress, progress)
 
 
 def finite(value: Any) -> float | None:

@@ -7,10 +7,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tablm import gpu
+from tablm.arguments import StageProgress
 from tablm.errors import UsageError, check_range
 from tablm.generation import Model
 from tablm.lab import insides
-from tablm.lab.common import Progress, check_model, checked_progress
+from tablm.lab.common import check_model, checked_progress
 from tablm.lab.metrics import compare, compare_logits
 from tablm.lab.reference import DEFAULT, Reference, open_reference
 
@@ -27,7 +28,7 @@ async def diff(
     *,
     layer: int | None = None,
     tolerance: float | None = None,
-    progress: Progress | None = None,
+    progress: StageProgress | None = None,
 ) -> dict[str, Any]:
     """Run the reference's tokens, and compare the last one's state after every layer.
 

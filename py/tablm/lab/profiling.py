@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import Any, Literal
 
 from tablm import gpu
-from tablm.arguments import flag
+from tablm.arguments import StageProgress, flag
 from tablm.engine import Engine
 from tablm.engine.sampling import SamplerConfig, Sampling
 from tablm.errors import UsageError, check_range
@@ -16,7 +16,7 @@ from tablm.generation.feeding import Feed
 from tablm.generation.stepping import STEP_DISPATCHES_PER_SUBMIT
 from tablm.gpu.kernel import specialize
 from tablm.gpu.program import DISPATCHES_PER_SUBMIT, source_on
-from tablm.lab.common import Progress, check_model, checked_progress, usual_sizes
+from tablm.lab.common import check_model, checked_progress, usual_sizes
 from tablm.lab.python_clock import PythonClock
 from tablm.lab.traffic import Traffic
 from tablm.nn import Span
@@ -39,7 +39,7 @@ async def profile(
     *,
     tokens: int | None = None,
     wgsl: bool = False,
-    progress: Progress | None = None,
+    progress: StageProgress | None = None,
 ) -> dict[str, Any]:
     """The time, bytes and rate of each kernel, slowest first, and the share that Python takes.
 
@@ -113,10 +113,8 @@ async def _aim(
 ) -> tuple[gpu.Program, Traffic]:
     """A program that can be run again and again at the same positions."""
     known, new = (prompt[:-1], prompt[-1:]) if job == "decode" else ([], prompt[:-1])
-    slot, function = (
-        engine.cache.take([]),
-        stepping.fill_cache if job == "prefill" else stepping.Decode(engine.sampler),
-    )
+    slot = engine.cache.take([])
+    function = stepping.fill_cache if job == "prefill" else stepping.Decode(engine.sampler)
     recording = await engine.program(function, len(new))
     await stepping.prefill(engine, [Feed(slot, known)])
     await engine.sampler.configure(slot.index, SamplerConfig(sampling, 0), prompt, len(prompt))

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from tablm import browser, gpu
+from tablm.arguments import StageProgress
 from tablm.errors import Error
 from tablm.generation import Model
 from tablm.lab.benchmark import bench
 from tablm.lab.checks import self_test
-from tablm.lab.common import Progress, check_model, checked_progress, usual_sizes
+from tablm.lab.common import check_model, checked_progress, usual_sizes
 from tablm.lab.profiling import profile
 from tablm.lab.report_text import write_report
 from tablm.lab.tuning import tune
@@ -19,7 +20,9 @@ from tablm.lab.tuning import tune
 NO_MODEL = "Not run, as no model was loaded."
 
 
-async def report(model: Model | None = None, *, progress: Progress | None = None) -> dict[str, Any]:
+async def report(
+    model: Model | None = None, *, progress: StageProgress | None = None
+) -> dict[str, Any]:
     """Its `markdown` is ready to paste into an issue. It holds no prompt, URL or token.
 
     A part that fails is None, with its reason in `problems`: that is often the news.
@@ -28,7 +31,7 @@ async def report(model: Model | None = None, *, progress: Progress | None = None
     if model is not None:
         check_model(model)
 
-    def within(index: int) -> Progress:
+    def within(index: int) -> StageProgress:
         return lambda stage, done, total: show(stage, 100 * index + 100 * done // total, 300)
 
     parts: dict[str, Callable[[], Awaitable[Any]] | None] = {

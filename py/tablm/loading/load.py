@@ -9,11 +9,17 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tablm import gpu, models
-from tablm.arguments import check_callback, check_choice, flag, optional_flag
+from tablm.arguments import (
+    Progress,
+    check_choice,
+    check_progress,
+    flag,
+    optional_flag,
+)
 from tablm.engine.engine import KV_TYPES
 from tablm.errors import ChangedFileError, FormatError, UsageError, check_range
 from tablm.generation import Model, Sampling
-from tablm.loading import memory, retuning, weights
+from tablm.loading import memory, retuning
 from tablm.loading.contents import Contents
 from tablm.loading.memory import Estimate
 from tablm.loading.placement import Drafter, Mmproj, Placement
@@ -36,7 +42,7 @@ class _Options:
     kv: str | None
     low_memory: bool | None = None
     memory_limit: int | None = None
-    progress: weights.Progress | None = None
+    progress: Progress | None = None
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, ("fast", "exact"))
@@ -46,8 +52,7 @@ class _Options:
         optional_flag("low_memory", self.low_memory)
         if self.memory_limit is not None:
             check_range("memory_limit, in bytes,", self.memory_limit, 100_000, math.inf)
-        if self.progress is not None:
-            check_callback("progress", self.progress, "bytes_loaded", "bytes_in_all")
+        check_progress(self.progress, "bytes_loaded", "bytes_in_all")
 
 
 async def load(
@@ -56,7 +61,7 @@ async def load(
     context: int | None = None,
     precision: Literal["fast", "exact"] = "fast",
     cache: bool = True,
-    progress: weights.Progress | None = None,
+    progress: Progress | None = None,
     tokenizer: object = None,
     token: str | None = None,
     quantize: str | None = None,
@@ -111,11 +116,8 @@ async def load(
         except BaseException as error:
             await files.pause()
             # The damage may be the cache's own, so the next try must not find it there.
-            if (
-                damaged := isinstance(error, FormatError)
-                and tokenizer is None
-                and not reading_drafter
-            ):
+            damaged = isinstance(error, FormatError) and tokenizer is None and not reading_drafter
+            if damaged:
                 await files.discard()
             files.close()
             may_mend = isinstance(error, ChangedFileError) or (damaged and files.cached_bytes)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from tablm import gpu, nn, tuning
+from tablm.arguments import Progress
 from tablm.browser import JsValue
 from tablm.engine.engine import MOST_ROWS, Engine
 from tablm.errors import Error, FormatError, SourceError, UnsupportedError
@@ -94,7 +95,7 @@ class Placement:
 
     async def place(
         self,
-        progress: weights.Progress | None = None,
+        progress: Progress | None = None,
         *meanwhile: Callable[[], Coroutine[Any, Any, None]],
     ) -> Engine:
         arena, engine = gpu.Arena(await gpu.device()), None
@@ -132,7 +133,7 @@ class Placement:
                 await files.pause()
         return engine
 
-    async def _fill(self, arena: gpu.Arena, progress: weights.Progress | None) -> JsValue:
+    async def _fill(self, arena: gpu.Arena, progress: Progress | None) -> JsValue:
         """The drafter comes first, so that little is lost if the model must go without it."""
         own, before = self.network.parameters(), 0
         total = sum(self.tensors[name].nbytes for name in own)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 
 from tablm import gpu, models
+from tablm.arguments import Progress
 from tablm.errors import MissingFileError, UnsupportedError, UsageError
 from tablm.formats.floats import FLOAT_TYPES
 from tablm.formats.gguf import Header, TensorInfo
@@ -98,7 +99,7 @@ class TowerFiles:
                 await files.pause()
         return self._found.tower
 
-    async def place(self, arena: gpu.Arena, progress: weights.Progress | None) -> None:
+    async def place(self, arena: gpu.Arena, progress: Progress | None) -> None:
         tower, found = await self.read(), self._found
         assert found
         weights.allocate(tower, found.tensors, arena)

@@ -1,10 +1,11 @@
 """Streaming a file's weights into GPU buffers. Python directs the bytes and never holds them."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tablm import browser, gpu, nn
+from tablm.arguments import Progress
 from tablm.browser import JsValue
 from tablm.errors import FormatError, UnsupportedError
 from tablm.formats.gguf import TensorInfo, other_types
@@ -16,8 +17,6 @@ from tablm.ops.tensor import as_matrix
 from tablm.storage.sources import Source
 from tablm.storage.threads import Scratch
 from tablm.tasks import together
-
-Progress = Callable[[int, int], object]  # is given the bytes done and the bytes in all
 
 REQUEST_BYTES = 16 << 20
 REQUESTS_AT_ONCE = 4

@@ -73,10 +73,8 @@ class Experts(Part):
             stacks = [Stack(count, hidden, 2 * hidden, first_row) for first_row in (0, hidden)]
             inner = [self.ffn_gate_up_exps] * 2
         else:
-            stacks, inner = (
-                [Stack(count, hidden, hidden)] * 2,
-                [self.ffn_gate_exps, self.ffn_up_exps],
-            )
+            stacks = [Stack(count, hidden, hidden)] * 2
+            inner = [self.ffn_gate_exps, self.ffn_up_exps]
         outer = Stack(count, self.width, self.width)
         # Biases are looked up first, so that adding them can be folded into the products.
         biases = [

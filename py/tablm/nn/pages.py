@@ -82,10 +82,8 @@ class PageTable(State):
 
     def _lacking(self, span: Span) -> list[int]:
         """The pages that it writes to, and that its sequence does not yet have to itself."""
-        own, numbers = (
-            self._pages[span.sequence],
-            range(span.start // PAGE, (span.end - 1) // PAGE + 1),
-        )
+        own = self._pages[span.sequence]
+        numbers = range(span.start // PAGE, (span.end - 1) // PAGE + 1)
         return [n for n in numbers if n not in own or self.pool.is_shared(own[n])]
 
     def _seen_after(self, length: int) -> range:

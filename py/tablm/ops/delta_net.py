@@ -1,7 +1,7 @@
 """Gated DeltaNet: a short convolution, then a matrix for each head that every token corrects.
 
 In place of keys and values it keeps a state of fixed size, which cannot be rewound. So there are
-several slots for it, and a pass reads one and writes another. Without a cache, as in training,
+several state slots, and a pass reads one and writes another. Without a cache, as in training,
 the ops go to `delta_packed`, and have a backward pass.
 """
 

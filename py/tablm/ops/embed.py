@@ -1,6 +1,6 @@
 """Looking up by whole numbers, such as tokens: rows of a table, and numbers of a row."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -51,22 +51,25 @@ def check_ids(ids: Tensor, limit: int, of: Tensor | None = None) -> None:
         ids.limits.add(limit)
 
 
+class _GatherConstants(gpu.Shader):
+    """Constant ids are not the batch's, so even a short pass needs all of them."""
+
+    path, batched = "embed/gather", False
+
+
 def embed(tokens: Tensor, table: Tensor) -> Tensor:
     """[len(tokens), width] from a [vocabulary, width] table of any weight type."""
     check_ids(tokens, table.rows)
     y = Tensor.empty((tokens.width, table.width))
     for first_row, part in table.slices():
         gpu.dispatch(
-            "embed/gather",
+            _GatherConstants() if tokens.storage.content else "embed/gather",
             one_thread_each(pieces(table.dtype, table.width), y.rows),
             reads={"tokens": tokens, "w": part},
             writes={"y": y},
             first_row=first_row,
             threads=THREADS,
         )
-        if tokens.storage.content:  # constant ids are not the batch's, so a short pass needs all
-            steps = gpu.Trace.current().dispatches
-            steps[-1] = replace(steps[-1], batched=False)
 
     def backward(dy: Tensor) -> tuple[Tensor | NoGradient]:
         if not isinstance(tokens, SortedTokens):

@@ -124,7 +124,7 @@ class _Choice:
     def part(self, text: str) -> Json:
         """With all else that is still to be sent."""
         # An end token is listed too: evaluation tools take the last one for what was generated.
-        for each in (new := self.stream._decoding.logprobs[self._told :]):
+        for each in (new := self.stream.draws[self._told :]):
             self._add_row(*each)
         self._told += len(new)
         text, rows, self._echoed, self._rows = self._echoed + text, self._rows, "", []

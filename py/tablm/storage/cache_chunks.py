@@ -51,9 +51,8 @@ class StoredChunks:
         return sum(span.stop - span.start for span, chunk in self.cover(0, end) if chunk)
 
     def holding(self, start: int, stop: int) -> Chunk | None:
-        return next(
-            (p for p in self._near(start, stop) if p.start <= start and stop <= p.stop), None
-        )
+        near = self._near(start, stop)
+        return next((each for each in near if each.start <= start and stop <= each.stop), None)
 
     def cover(self, start: int, stop: int) -> Iterator[tuple[range, Chunk | None]]:
         """Consecutive spans, each with the chunk that has it, or with None if it is missing."""

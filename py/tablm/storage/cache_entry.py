@@ -83,7 +83,7 @@ class Entry:
         early, self._early = self._early, None
         if self.problem or early is None:
             return
-        on_disk = (p for file in files.values() for p in self.chunks[file.id] if p.on_disk)
+        on_disk = (c for file in files.values() for c in self.chunks[file.id] if c.on_disk)
         checked = all(map(cache_checksums.has_checksums, on_disk))
         self._pending = Manifest(
             name, http.shown(url), files, False, time.time(), addresses, checked
@@ -118,6 +118,7 @@ class Entry:
             return data
         if self.problem or not self._folder:
             return await download()
+        # Tabs of an earlier tablm know the lock by this name.
         release = await locks.acquire(f"tablm piece {name}", patience_ms=CHUNK_PATIENCE_MS)
         try:
             if stored := await self._adopt(name):

@@ -100,16 +100,16 @@ class Reply:
         cause = self.transfer.failure or "it ended early"
         return TransientError(f"The download of {shown(self.url)} broke off: {cause}. Try again.")
 
-    async def blobs(self, chunk: int, count: int) -> list[JsValue]:
-        """The next `count` chunks, or as many as there are."""
+    async def blobs(self, size: int, count: int) -> list[JsValue]:
+        """The next `count` chunks of that size, or as many as there are."""
         found: list[JsValue] = []
         while len(found) < count:
-            data = browser.scope().Uint8Array.new(chunk)
+            data = browser.scope().Uint8Array.new(size)
             filled = await self.transfer.fill(data)
             if self.transfer.failure:
                 raise self.broke_off()
             found.append(browser.blob([data.subarray(0, filled)]))
-            if filled < chunk:
+            if filled < size:
                 break
         return found
 

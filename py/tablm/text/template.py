@@ -19,7 +19,7 @@ from tablm.text.vocabulary import Piece
 Message = Mapping[str, Any]
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+THINKING_FIELDS = ("reasoning_content", "thinking", "reasoning")  # of a message: any may hold it
 
 TILE, TILE_ID = "\0", (1 << 20) - 1  # where a picture's vectors go: in a text, and among ids
 
@@ -219,7 +219,7 @@ class ChatTemplate:
         content = message.get("content")
         parts = content if isinstance(content, list) else []
         for holder in (message, *(part for part in parts if isinstance(part, dict))):
-            for field in ("content", "text", *_REASONING_FIELDS):
+            for field in ("content", "text", *THINKING_FIELDS):
                 if isinstance(holder.get(field), str):
                     holder[field] = self._replace_tokens(holder[field], self._vocabulary.markers)
 
@@ -246,7 +246,7 @@ def _context(
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise UsageError(f'Message {index} must be a dict with a "role", such as "user".')
         message = copies[index] = {key: v for key, v in message.items() if v is not None}
-        if reasoning := [message[field] for field in _REASONING_FIELDS if field in message]:
+        if reasoning := [message[field] for field in THINKING_FIELDS if field in message]:
             message["reasoning_content"] = reasoning[0]
             message.setdefault("thinking", reasoning[0])
     opens = flag("add_generation_prompt", add_generation_prompt)

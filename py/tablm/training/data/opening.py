@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any
 
-from tablm.arguments import check_callback
+from tablm.arguments import StageProgress, check_progress
 from tablm.browser import JsValue
 from tablm.errors import FormatError, SourceError, UnsupportedError, UsageError, check_range
 from tablm.formats.text_encodings import check_encoding
@@ -21,7 +21,7 @@ from tablm.training.data.batches import DESCRIPTION_VERSION, Dataset
 from tablm.training.data.chunks import Chunks
 from tablm.training.data.corpus import Corpus, Notes
 from tablm.training.data.origins import DEFAULT_CORPUS, Origin, as_list, open_origin, pasted
-from tablm.training.data.pacing import Pacer, Progress
+from tablm.training.data.pacing import Pacer
 from tablm.training.data.passages import PassageReader
 from tablm.training.data.shard_corpus import ShardCorpus
 
@@ -36,7 +36,7 @@ async def dataset(
     tokenizer: object = None,
     field: str = "text",
     encoding: str | None = None,
-    progress: Progress | None = None,
+    progress: StageProgress | None = None,
 ) -> Dataset:
     """Open a corpus to train on. It returns after the first 5 MB; the rest is read as needed.
 
@@ -55,8 +55,7 @@ async def dataset(
     if not isinstance(field, str):
         raise UsageError(f"field must be the name of a JSON field, not {field!r:.40}.")
     check_encoding(encoding)
-    if progress is not None:
-        check_callback("progress", progress, "stage", "done", "total")
+    check_progress(progress, "stage", "done", "total")
     if vocab_size is not None:
         vocab_size = check_vocab_size(vocab_size)
     given = None if tokenizer is None else await read_tokenizer(tokenizer)
@@ -81,7 +80,7 @@ async def reopen(
     blobs: Iterable[JsValue],
     tokenizer_json: str,
     *,
-    progress: Progress | None = None,
+    progress: StageProgress | None = None,
 ) -> Dataset:
     """The dataset that gave this `describe()` and `tokenizer_json`, with the same batches."""
     try:
@@ -146,7 +145,7 @@ async def _open(
     reader: PassageReader,
     tokenizer_or_size: tuple[Tokenizer, str] | int,
     notes: Notes,
-    progress: Progress | None,
+    progress: StageProgress | None,
 ) -> Dataset:
     gc.collect()  # earlier corpora, for the reason that `tablm.load` gives
     files, pacer = reader.files, Pacer(progress)

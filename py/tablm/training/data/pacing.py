@@ -1,11 +1,9 @@
 """Long work in Python shares its thread with the training loop and the page's messages."""
 
 import time
-from collections.abc import Callable
 
+from tablm.arguments import StageProgress
 from tablm.browser import next_turn
-
-Progress = Callable[[str, int, int], object]  # the stage, how much is done, and of how much
 
 _SLICE_SECONDS = 0.003
 _SLICE_BESIDE_STEPS = 0.001  # a step waits for several turns, and the GPU must not
@@ -13,7 +11,9 @@ _REPORT_SECONDS = 0.05
 
 
 class Pacer:
-    def __init__(self, progress: Progress | None = None, *, beside_steps: bool = False) -> None:
+    def __init__(
+        self, progress: StageProgress | None = None, *, beside_steps: bool = False
+    ) -> None:
         self._progress = progress
         self._slice = _SLICE_BESIDE_STEPS if beside_steps else _SLICE_SECONDS
         self._next_pause = self._next_report = 0.0

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tablm.formats.messages import Message
 from tablm.text.replies import THINKING
+from tablm.text.template import THINKING_FIELDS
 
-THINKING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 _STEM = "QZXJ"  # in ASCII letters, which every vocabulary spells and no filter escapes
 _MARK = re.compile(rf"{_STEM}(\d+)J".encode())
 # Templates trim the end of a text, and look there for tags and for switches such as /no_think.

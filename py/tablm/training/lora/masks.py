@@ -19,15 +19,8 @@ from tablm.formats.examples import Example
 from tablm.formats.messages import Message
 from tablm.text import Tokenizer
 from tablm.text.replies import THINKING
-from tablm.text.template import ChatTemplate
-from tablm.training.lora.marks import (
-    THINKING_FIELDS,
-    Mark,
-    named,
-    spelling,
-    take_marks,
-    with_marks,
-)
+from tablm.text.template import THINKING_FIELDS, ChatTemplate
+from tablm.training.lora.marks import Mark, named, spelling, take_marks, with_marks
 
 Span = tuple[int, int]
 
