@@ -25,7 +25,8 @@
     };
     const source = new Blob([`const functions = ${script}\n(${serve})(functions);`], { type: "text/javascript" });
     this.started = new Promise((resolve, reject) => {
-      // With these threads a load sometimes never ended in Firefox, for a reason that is not known.
+      // While WebDriver BiDi drives Firefox 153, as Playwright does, this `new Worker` sometimes never
+      // returns. A worker cannot tell whether it is driven, so Firefox always goes without.
       if (navigator.userAgent.includes("Firefox")) return resolve(false);
       this.#worker = new Worker(URL.createObjectURL(source));
       this.#waiting.set(0, () => resolve(true));
