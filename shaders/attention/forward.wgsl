@@ -1,158 +1,144 @@
-// y = softmax(scale · q·kᵀ) · v, with a running maximum in place of a table of scores.
-// A workgroup takes `blocks` × 4 queries of one key head, and walks their keys a tile at a time.
-// A vec4f holds one number for each query of a block. Grid z deals the tiles out, for merge.wgsl.
-{% set quads = head_size // 4 %}
-{% set sharing = q.width // k.width %}
-{% set team = threads // blocks %}
-{% set tile = 4 * team // lanes %}
-{% set own_keys, own_quads = ceil_div(tile, team), ceil_div(quads, team) %}
-{% set line = threads + blocks %}
-{% from "attention/table.wgsl" import sequence_of %}
-{% from "attention/scoring.wgsl" import capped, sink_weight %}
-{% include "attention/span.wgsl" %}
-
+// y[rows, heads, size] = softmax(scale · q·kᵀ) · v, with a running maximum in place of a table of
+// scores. It needs no optional feature. A workgroup takes BLOCKS blocks of four queries of one key
+// head, and walks their keys a tile at a time. A vec4f holds one number for each query of a block.
+const THREADS = {{ threads }}u;
+const BLOCKS = {{ blocks }}u;
+const TEAM = THREADS / BLOCKS; // the threads of one block
+const LANES = {{ lanes }}u; // of those, the ones that share the dot products with four keys
+const TILE = 4u * TEAM / LANES;
+const SPLITS = {{ splits }}u; // grid z deals the tiles out, and merge.wgsl joins the results
+const QUADS = {{ head_size // 4 }}u; // of a head
+const OWN_KEYS = (TILE + TEAM - 1u) / TEAM; // a thread's, in the softmax
+const OWN_QUADS = (QUADS + TEAM - 1u) / TEAM; // and of the result
+const TOGETHER = {{ unrolled }}u; // keys whose values it loads before it uses any
+const GROUP = {{ q.width // k.width }}u; // heads with the same keys
+const QUERIES = {{ 1 if apart else q.rows }}u * GROUP; // that may share a workgroup: one row's, or all
+const ONE_SEQUENCE = {{ (apart or (ring == k.rows and pages is undefined)) | lower }}; // among them
+const LINE = THREADS + BLOCKS;
 const HIDDEN = vec4f(-1e30);
-var<workgroup> parts: array<vec4f, {{ 4 * line }}>;
-var<workgroup> per_thread: array<vec4f, {{ threads }}>;
-var<workgroup> weights: array<vec4f, {{ tile * blocks }}>;
 
-@compute @workgroup_size({{ threads }})
-fn main(
-  @builtin(workgroup_id) group: vec3u,
-  @builtin(local_invocation_index) thread: u32,
-) {
-  {# Queries that may share a workgroup: those of one row, or all. #}
-  {% set together = sharing if apart else q.rows * sharing %}
-  {% set groups = ceil_div(together, 4 * blocks) %}
-  let start = group.y / {{ groups }}u * {{ together }}u;
-  let own = start + group.y % {{ groups }}u * {{ 4 * blocks }}u;
-  let last = min(own + {{ 4 * blocks - 1 }}u, start + {{ together - 1 }}u);
-  {% if apart or (ring == k.rows and pages is undefined) %}
-  attend(group, thread, own, last);
-  {% else %}
+{% from "attention/table.wgsl" import sequence_of %}
+{% from "attention/scoring.wgsl" import scoring %}
+{% include "attention/span.wgsl" %}
+{{ scoring(scale, cap, sinks) }}
+fn sequence_of(row: u32) -> u32 { return {{ sequence_of(positions, "row") }}; }
+
+var<workgroup> parts: array<vec4f, 4 * LINE>; // of the dot products
+var<workgroup> per_thread: array<vec4f, THREADS>;
+var<workgroup> weights: array<vec4f, TILE * BLOCKS>;
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+  const WORKGROUPS = (QUERIES + 4u * BLOCKS - 1u) / (4u * BLOCKS);
+  let start = group.y / WORKGROUPS * QUERIES;
+  var first = start + group.y % WORKGROUPS * 4u * BLOCKS;
+  let last = min(first + 4u * BLOCKS, start + QUERIES) - 1u;
+  if (ONE_SEQUENCE) {
+    attend(group, thread, first, last);
+    return;
+  }
   // Each sequence has its own keys. Nearly always, there is only one in a workgroup.
-  for (var first = own; first <= last;) {
-    var row = last / {{ sharing }}u;
-    while ({{ sequence_of(positions, "row") }} != {{ sequence_of(positions, "first / %du" % sharing) }}) { row--; }
-    let end = min((row + 1u) * {{ sharing }}u - 1u, last);
+  while (first <= last) {
+    var row = last / GROUP;
+    while (sequence_of(row) != sequence_of(first / GROUP)) { row--; }
+    let end = min((row + 1u) * GROUP - 1u, last);
     attend(group, thread, first, end);
     workgroupBarrier();
     first = end + 1u;
   }
-  {% endif %}
 }
 
 // For queries of one sequence. A later row's keys neither start nor end earlier.
 fn attend(group: vec3u, thread: u32, first_query: u32, last_query: u32) {
-  let block = thread % {{ blocks }}u;
-  let column = thread / {{ blocks }}u; // its place in the block's team
+  let block = thread % BLOCKS;
+  let member = thread / BLOCKS; // of the block's team
   let queries = min(first_query + 4u * block + vec4u(0u, 1u, 2u, 3u), vec4u(last_query));
-  let rows = queries / {{ sharing }}u;
-  let heads = group.x * {{ sharing }}u + queries % {{ sharing }}u;
-  let key_start = group.x * {{ quads }}u;
+  let rows = queries / GROUP;
+  let heads = group.x * GROUP + queries % GROUP;
+  let key_start = group.x * QUADS;
   let firsts = vec4u(first_key(rows.x), first_key(rows.y), first_key(rows.z), first_key(rows.w));
   let lasts = vec4u(last_key(rows.x), last_key(rows.y), last_key(rows.z), last_key(rows.w));
-  let first_row = first_query / {{ sharing }}u;
-  let first = first_key(first_row) + group.z * {{ tile }}u;
-  let last = last_key(last_query / {{ sharing }}u);
+  let first_row = first_query / GROUP;
+  let first = first_key(first_row) + group.z * TILE;
+  let last = last_key(last_query / GROUP);
   if (first > last) { return; }
 
   var peak = HIDDEN;
   var total = vec4f();
-  {% for i in range(own_quads) %}
-  var mixed{{ i }} = mat4x4f(); // a quad of values for each query
-  {% endfor %}
-  for (var start = first; start <= last; start += {{ splits * tile }}u) {
-    // Scores: `lanes` threads share four keys. Keys past the last repeat it, and are hidden below.
-    let four_keys = min(start + column / {{ lanes }}u * 4u + vec4u(0u, 1u, 2u, 3u), vec4u(last));
-    let slots = places_of(first_row, four_keys);
+  var mixed: array<mat4x4f, OWN_QUADS>; // a quad of values for each query
+  for (var start = first; start <= last; start += SPLITS * TILE) {
+    // Dot products. Keys past the last repeat it, and are hidden below.
+    let places = places_of(first_row, min(start + member / LANES * 4u + vec4u(0u, 1u, 2u, 3u), vec4u(last)));
     var dots = mat4x4f();
-    for (var turn = 0u; turn < {{ ceil_div(quads, lanes) }}u; turn++) {
-      let quad = turn * {{ lanes }}u + column % {{ lanes }}u;
-      {% if quads % lanes %}
-      if (quad >= {{ quads }}u) { break; }
-      {% endif %}
-      let at = heads * {{ quads }}u + quad;
+    for (var turn = 0u; turn < (QUADS + LANES - 1u) / LANES; turn++) {
+      let quad = turn * LANES + member % LANES;
+      if (QUADS % LANES != 0u && quad >= QUADS) { break; }
+      let at = heads * QUADS + quad;
       let four_q = transpose(mat4x4f(q(rows.x, at.x), q(rows.y, at.y), q(rows.z, at.z), q(rows.w, at.w)));
-      {% for j in range(4) %}
-      let key{{ j }} = k(slots[{{ j }}], key_start + quad);
-      {% for d in range(4) %}
-      dots[{{ j }}] = fma(four_q[{{ d }}], vec4f(key{{ j }}[{{ d }}]), dots[{{ j }}]);
-      {% endfor %}
-      {% endfor %}
+      for (var j = 0u; j < 4u; j++) { dots[j] = add_products(dots[j], four_q, k(places[j], key_start + quad)); } // unroll
     }
-    {% for j in range(4) %}
-    parts[{{ j * line }}u + thread] = dots[{{ j }}];
-    {% endfor %}
+    for (var j = 0u; j < 4u; j++) { parts[j * LINE + thread] = dots[j]; } // unroll
     workgroupBarrier();
 
-    // Softmax: the keys are dealt out to the team.
+    // Softmax: the keys are dealt out to the team. When a peak rises, the sums so far fade.
     var own_peak = peak;
-    {% for i in range(own_keys) %}
-    let key{{ i }} = {{ i * team }}u + column;
-    let seen{{ i }} = (vec4u(start + key{{ i }}) >= firsts) & (vec4u(start + key{{ i }}) <= lasts) & vec4(key{{ i }} < {{ tile }}u);
-    var score{{ i }} = vec4f();
-    if (key{{ i }} < {{ tile }}u) {
-      let at = key{{ i }} % 4u * {{ line }}u + key{{ i }} / 4u * {{ lanes * blocks }}u + block;
-      for (var lane = 0u; lane < {{ lanes }}u; lane++) { score{{ i }} += parts[at + lane * {{ blocks }}u]; }
+    var scores: array<vec4f, OWN_KEYS>;
+    var seen: array<vec4<bool>, OWN_KEYS>;
+    for (var i = 0u; i < OWN_KEYS; i++) { // unroll
+      let key = i * TEAM + member;
+      seen[i] = (vec4u(start + key) >= firsts) & (vec4u(start + key) <= lasts) & vec4(key < TILE);
+      var sum = vec4f();
+      if (key < TILE) {
+        let at = key % 4u * LINE + key / 4u * LANES * BLOCKS + block;
+        for (var lane = 0u; lane < LANES; lane++) { sum += parts[at + lane * BLOCKS]; }
+      }
+      scores[i] = select(HIDDEN, scores_of(sum), seen[i]);
+      own_peak = max(own_peak, scores[i]);
     }
-    score{{ i }} = select(HIDDEN, {{ capped("score%d * %s" % (i, scale), cap) }}, seen{{ i }});
-    own_peak = max(own_peak, score{{ i }});
-    {% endfor %}
     per_thread[thread] = own_peak;
     workgroupBarrier();
     let old_peak = peak;
-    for (var other = 0u; other < {{ [team, tile] | min }}u; other++) { peak = max(peak, per_thread[other * {{ blocks }}u + block]); }
+    for (var other = 0u; other < min(TEAM, TILE); other++) { peak = max(peak, per_thread[other * BLOCKS + block]); }
     let fade = exp(old_peak - peak);
     total *= fade;
-    {% for i in range(own_keys) %}
-    let weight{{ i }} = select(vec4f(), exp(score{{ i }} - peak), seen{{ i }});
-    total += weight{{ i }};
-    if (key{{ i }} < {{ tile }}u) { weights[key{{ i }} * {{ blocks }}u + block] = weight{{ i }}; }
-    {% endfor %}
+    for (var i = 0u; i < OWN_KEYS; i++) { // unroll
+      let weight = select(vec4f(), exp(scores[i] - peak), seen[i]);
+      total += weight;
+      if (i * TEAM + member < TILE) { weights[(i * TEAM + member) * BLOCKS + block] = weight; }
+    }
     workgroupBarrier();
 
     // Values: the quads of the head are dealt out to the team.
-    {% for i in range(own_quads) %}
-    mixed{{ i }} = mat4x4f({% for j in range(4) %}mixed{{ i }}[{{ j }}] * fade[{{ j }}], {% endfor %});
-    {% endfor %}
-    for (var first_j = 0u; first_j < {{ tile }}u; first_j += {{ unrolled }}u) {
-      if (column >= {{ quads }}u || start + first_j > last) { break; }
-      {% for j in range(unrolled) %}
-      let slot{{ j }} = place_of(first_row, min(start + first_j + {{ j }}u, last));
-      {% for i in range(own_quads) %}
-      let value{{ j }}_{{ i }} = v(slot{{ j }}, key_start + min({{ i * team }}u + column, {{ quads - 1 }}u));
-      {% endfor %}
-      {% endfor %}
-      {% for j in range(unrolled) %}
-      let shares{{ j }} = weights[(first_j + {{ j }}u) * {{ blocks }}u + block];
-      {% for i in range(own_quads) %}
-      mixed{{ i }} = add_shares(mixed{{ i }}, shares{{ j }}, value{{ j }}_{{ i }});
-      {% endfor %}
-      {% endfor %}
+    for (var i = 0u; i < OWN_QUADS; i++) { mixed[i] = scale_columns(mixed[i], fade); } // unroll
+    for (var key = 0u; key < TILE; key += TOGETHER) {
+      if (member >= QUADS || start + key > last) { break; }
+      var values: array<array<vec4f, OWN_QUADS>, TOGETHER>;
+      for (var j = 0u; j < TOGETHER; j++) { // unroll
+        let place = place_of(first_row, min(start + key + j, last));
+        for (var i = 0u; i < OWN_QUADS; i++) { values[j][i] = v(place, key_start + min(i * TEAM + member, QUADS - 1u)); } // unroll
+      }
+      for (var j = 0u; j < TOGETHER; j++) { // unroll
+        let four_weights = weights[(key + j) * BLOCKS + block];
+        for (var i = 0u; i < OWN_QUADS; i++) { mixed[i] = add_weighted(mixed[i], four_weights, values[j][i]); } // unroll
+      }
     }
   }
 
   per_thread[thread] = total;
   workgroupBarrier();
   total = vec4f();
-  for (var other = 0u; other < {{ [team, tile] | min }}u; other++) { total += per_thread[other * {{ blocks }}u + block]; }
-  {% for j in range(4) %}
-  if (first_query + 4u * block + {{ j }}u <= last_query) {
-    let place = heads[{{ j }}] * {{ splits }}u + group.z;
-    {% if sinks is defined %}
-    if (group.z == 0u) { total[{{ j }}] += {{ sink_weight("heads[%d]" % j, "peak[%d]" % j) }}; }
-    {% endif %}
-    {% for i in range(own_quads) %}
-    if ({{ i * team }}u + column < {{ quads }}u) {
-      store_y(rows[{{ j }}], place * {{ quads }}u + {{ i * team }}u + column, mixed{{ i }}[{{ j }}] / max(total[{{ j }}], 1e-30));
+  for (var other = 0u; other < min(TEAM, TILE); other++) { total += per_thread[other * BLOCKS + block]; }
+  if (group.z == 0u) { total += sink_weights(heads, peak); }
+  for (var j = 0u; j < 4u; j++) { // unroll
+    if (first_query + 4u * block + j <= last_query) {
+      let place = heads[j] * SPLITS + group.z;
+      for (var i = 0u; i < OWN_QUADS; i++) { // unroll
+        let quad = i * TEAM + member;
+        if (quad < QUADS) { store_y(rows[j], place * QUADS + quad, mixed[i][j] / max(total[j], 1e-30)); }
+      }
+      if (member == 0u) { store_softmax(rows[j], place, vec4f(peak[j], total[j], 0.0, 0.0)); }
     }
-    {% endfor %}
-    if (column == 0u) { store_softmax(rows[{{ j }}], place, vec4f(peak[{{ j }}], total[{{ j }}], 0.0, 0.0)); }
   }
-  {% endfor %}
 }
 
-fn add_shares(sums: mat4x4f, shares: vec4f, value: vec4f) -> mat4x4f {
-  return mat4x4f({% for j in range(4) %}fma(shares.{{ "xyzw"[j] * 4 }}, value, sums[{{ j }}]), {% endfor %});
-}
+{% include "attention/blocks.wgsl" %}

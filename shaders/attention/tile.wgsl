@@ -1,38 +1,82 @@
-// Attention of many rows over a paged cache, as two tiled products. A workgroup takes 32 rows of one
-// head, and their keys a tile at a time. A vec4f holds one number for each row of a block: rows b,
-// b + 8, b + 16 and b + 24. Scores: a thread takes a block and `keys` keys, staged `depth` quads
-// at a time. Values: a thread takes some blocks and some quads of the head.
-{% from "common/team.wgsl" import numbering %}
-{% set threads, quads, tile, line = 256, head_size // 4, 32 * keys, depth + 1 %}
-{% set across = [quads, 64] | min %}
-{% set own_quads, own_blocks = quads // across, 8 * across // threads %}
-{% set turns = tile * depth // threads %}
-{% from "attention/scoring.wgsl" import capped, sink_weight %}
-{% include "attention/span.wgsl" %}
-{{ numbering(0) }}
-{% include "attention/by_sequence.wgsl" %}
-
+// y[rows, heads, size] = softmax(scale · q·kᵀ) · v for a prompt, as two tiled products over a paged
+// cache. A workgroup takes 32 rows of one head, and their keys a tile at a time. A vec4f holds one
+// number for each row of a block: rows b, b + 8, b + 16 and b + 24.
+const THREADS = 256u;
+const QUADS = {{ head_size // 4 }}u; // of a head
+const GROUP = {{ q.width // k.width }}u; // heads with the same keys
+const PAGE = {{ ring }}u;
 const HIDDEN = vec4f(-1e30);
-var<workgroup> staged_q: array<vec4f, {{ 32 * line }}>;
-var<workgroup> staged: array<vec4f, {{ tile * [line, 8] | max }}>; // keys, and then their weights
-var<workgroup> per_thread: array<vec4f, {{ threads }}>;
-var<workgroup> per_block: array<vec4f, 8>;
 
-{% macro fetch(first_quad) %}
-    next_q = q(q_row, group.x * {{ quads }}u + {{ first_quad }} + thread % {{ depth }}u);
-    {% for i in range(turns) %}
-    next_k{{ i }} = k(place{{ i }}, key_start + {{ first_quad }} + thread % {{ depth }}u);
-    {% endfor %}
-{% endmacro %}
+// For the scores, a thread takes one block and OWN_KEYS keys.
+const OWN_KEYS = {{ keys }}u;
+const TILE = 32u * OWN_KEYS;
+const DEPTH = {{ depth }}u; // the quads of each key that are staged at a time
+const LINE = DEPTH + 1u; // an odd length spreads the lines over the banks
+const TURNS = TILE * DEPTH / THREADS;
+
+// For the values, it takes some blocks and some quads of the head.
+const ACROSS = min(QUADS, 64u);
+const OWN_QUADS = QUADS / ACROSS;
+const OWN_BLOCKS = 8u * ACROSS / THREADS;
+const TOGETHER = {{ unrolled }}u; // keys whose values it loads before it uses any
+
+{% from "common/team.wgsl" import numbering %}
+{% from "attention/scoring.wgsl" import scoring %}
+{% include "attention/span.wgsl" %}
+{% include "attention/by_sequence.wgsl" %}
+{{ numbering(0) }}
+{{ scoring(scale, cap, sinks) }}
+
+var<workgroup> staged_q: array<vec4f, 32 * LINE>;
+var<workgroup> staged: array<vec4f, TILE * max(LINE, 8u)>; // keys, and then their weights
+var<workgroup> per_thread: array<vec4f, THREADS>;
+var<workgroup> fades: array<vec4f, 8>;
+
+// A thread's share of the next DEPTH quads of the queries and the keys.
+struct Fetched { q: vec4f, k: array<vec4f, TURNS> }
+
+fn fetch(head: u32, q_row: u32, places: array<u32, TURNS>, quad: u32) -> Fetched {
+  var fetched: Fetched;
+  fetched.q = q(q_row, head * QUADS + quad);
+  for (var i = 0u; i < TURNS; i++) { fetched.k[i] = k(places[i], head / GROUP * QUADS + quad); } // unroll
+  return fetched;
+}
+
+// The first of a thread's keys in a tile. It has each fourth after that one too.
+fn first_own_key(thread: u32) -> u32 { return thread / 32u * 4u * OWN_KEYS + thread / 8u % 4u; }
+
+// q·k for the thread's block and keys, in the tile that begins at `start`.
+fn dots_of(group: vec3u, thread: u32, first_row: u32, start: u32, last: u32) -> array<vec4f, OWN_KEYS> {
+  let q_row = 32u * group.y + thread / DEPTH % 32u;
+  var places: array<u32, TURNS>;
+  for (var i = 0u; i < TURNS; i++) { places[i] = place_of(first_row, min(start + i * THREADS / DEPTH + thread / DEPTH, last)); } // unroll
+  var next = fetch(group.x, q_row, places, thread % DEPTH);
+  var dots: array<vec4f, OWN_KEYS>;
+  for (var first_quad = 0u; first_quad < QUADS; first_quad += DEPTH) {
+    let own = thread / DEPTH * LINE + thread % DEPTH;
+    if (thread < 32u * DEPTH) { staged_q[own] = next.q; }
+    for (var i = 0u; i < TURNS; i++) { staged[i * THREADS / DEPTH * LINE + own] = next.k[i]; } // unroll
+    workgroupBarrier();
+    next = fetch(group.x, q_row, places, (first_quad + DEPTH) % QUADS + thread % DEPTH);
+    if (start + first_own_key(thread) <= last) {
+      for (var quad = 0u; quad < DEPTH; quad++) { // unroll
+        let at = thread % 8u * LINE + quad;
+        let four_q = transpose(mat4x4f(staged_q[at], staged_q[at + 8u * LINE], staged_q[at + 16u * LINE], staged_q[at + 24u * LINE]));
+        for (var j = 0u; j < OWN_KEYS; j++) { // unroll
+          dots[j] = add_products(dots[j], four_q, staged[first_own_key(thread) * LINE + (4u * j * LINE + quad)]);
+        }
+      }
+    }
+    workgroupBarrier();
+  }
+  return dots;
+}
 
 fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
   let thread = thread_of(ids);
   let block = thread % 8u;
-  let key_of_thread = thread / 32u * {{ 4 * keys }}u + thread / 8u % 4u; // and each fourth after it
-  let first_block = thread / {{ across }}u * {{ own_blocks }}u;
-  let own_quad = thread % {{ across }}u;
-  let q_row = 32u * group.y + thread / {{ depth }}u % 32u;
-  let key_start = group.x / {{ q.width // k.width }}u * {{ quads }}u;
+  let first_block = thread / ACROSS * OWN_BLOCKS;
+  let own_quad = thread % ACROSS;
   let rows = clamp(32u * group.y + block + vec4u(0u, 8u, 16u, 24u), vec4u(first_row), vec4u(last_row));
   let firsts = vec4u(first_key(rows.x), first_key(rows.y), first_key(rows.z), first_key(rows.w));
   let lasts = vec4u(last_key(rows.x), last_key(rows.y), last_key(rows.z), last_key(rows.w));
@@ -40,107 +84,66 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
 
   var peak = HIDDEN;
   var total = vec4f();
-  {% for b in range(own_blocks) %}
-  {% for i in range(own_quads) %}
-  var mixed{{ b }}_{{ i }} = mat4x4f(); // a quad of values for each row
-  {% endfor %}
-  {% endfor %}
-  for (var start = first_key(first_row) / {{ ring }}u * {{ ring }}u; start <= last; start += {{ tile }}u) {
-    {% for i in range(turns) %}
-    let place{{ i }} = place_of(first_row, min(start + {{ i * threads // depth }}u + thread / {{ depth }}u, last));
-    var next_k{{ i }}: vec4f;
-    {% endfor %}
-    var next_q: vec4f;
-{{ fetch("0u") }}
-    {% for j in range(keys) %}
-    var score{{ j }} = vec4f();
-    {% endfor %}
-    for (var first_quad = 0u; first_quad < {{ quads }}u; first_quad += {{ depth }}u) {
-      let own = thread / {{ depth }}u * {{ line }}u + thread % {{ depth }}u;
-      if (thread < {{ 32 * depth }}u) { staged_q[own] = next_q; }
-      {% for i in range(turns) %}
-      staged[{{ i * threads // depth * line }}u + own] = next_k{{ i }};
-      {% endfor %}
-      workgroupBarrier();
-{{ fetch("(first_quad + %du) %% %du" % (depth, quads)) }}
-      if (start + key_of_thread <= last) {
-        {% for quad in range(depth) %}
-        let four_q{{ quad }} = transpose(mat4x4f({% for r in range(4) %}staged_q[block * {{ line }}u + {{ 8 * r * line + quad }}u], {% endfor %}));
-        {% for j in range(keys) %}
-        score{{ j }} = add_products(score{{ j }}, four_q{{ quad }}, staged[key_of_thread * {{ line }}u + {{ 4 * j * line + quad }}u]);
-        {% endfor %}
-        {% endfor %}
-      }
-      workgroupBarrier();
-    }
+  var mixed: array<array<mat4x4f, OWN_QUADS>, OWN_BLOCKS>; // a quad of values for each row
+  for (var start = first_key(first_row) / PAGE * PAGE; start <= last; start += TILE) {
+    var scores = dots_of(group, thread, first_row, start, last);
 
+    // Softmax. When a row's peak rises, what it has summed so far fades.
     let old_peak = peak;
-    {% for j in range(keys) %}
-    let key{{ j }} = vec4u(start + key_of_thread + {{ 4 * j }}u);
-    let seen{{ j }} = (key{{ j }} >= firsts) & (key{{ j }} <= lasts);
-    score{{ j }} = select(HIDDEN, {{ capped("score%d * %s" % (j, scale), cap) }}, seen{{ j }});
-    peak = max(peak, score{{ j }});
-    {% endfor %}
+    var seen: array<vec4<bool>, OWN_KEYS>;
+    for (var j = 0u; j < OWN_KEYS; j++) { // unroll
+      let key = vec4u(start + first_own_key(thread) + 4u * j);
+      seen[j] = (key >= firsts) & (key <= lasts);
+      scores[j] = select(HIDDEN, scores_of(scores[j]), seen[j]);
+      peak = max(peak, scores[j]);
+    }
     per_thread[thread] = peak;
     workgroupBarrier();
-    for (var other = block; other < {{ threads }}u; other += 8u) { peak = max(peak, per_thread[other]); }
+    for (var other = block; other < THREADS; other += 8u) { peak = max(peak, per_thread[other]); }
     let fade = exp(old_peak - peak);
     total *= fade;
-    if (thread < 8u) { per_block[block] = fade; }
-    {% for j in range(keys) %}
-    let weight{{ j }} = select(vec4f(), exp(score{{ j }} - peak), seen{{ j }});
-    total += weight{{ j }};
-    staged[(key_of_thread + {{ 4 * j }}u) * 8u + block] = weight{{ j }};
-    {% endfor %}
+    if (thread < 8u) { fades[block] = fade; }
+    for (var j = 0u; j < OWN_KEYS; j++) { // unroll
+      let weight = select(vec4f(), exp(scores[j] - peak), seen[j]);
+      total += weight;
+      staged[(first_own_key(thread) + 4u * j) * 8u + block] = weight;
+    }
     workgroupBarrier();
 
-    {% for b in range(own_blocks) %}
-    {% for i in range(own_quads) %}
-    mixed{{ b }}_{{ i }} = mat4x4f({% for r in range(4) %}mixed{{ b }}_{{ i }}[{{ r }}] * per_block[first_block + {{ b }}u][{{ r }}], {% endfor %});
-    {% endfor %}
-    {% endfor %}
-    for (var first_j = 0u; first_j < {{ tile }}u && start + first_j <= last; first_j += {{ unrolled }}u) {
-      let first_place = place_of(first_row, start + first_j);
-      {% for j in range(unrolled) %}
-      {% for i in range(own_quads) %}
-      let value{{ j }}_{{ i }} = v(first_place + min({{ j }}u, last - start - first_j), key_start + {{ i * across }}u + own_quad);
-      {% endfor %}
-      {% endfor %}
-      {% for j in range(unrolled) %}
-      {% for b in range(own_blocks) %}
-      let shares{{ j }}_{{ b }} = staged[first_j * 8u + first_block + {{ 8 * j + b }}u];
-      {% for i in range(own_quads) %}
-      mixed{{ b }}_{{ i }} = add_shares(mixed{{ b }}_{{ i }}, shares{{ j }}_{{ b }}, value{{ j }}_{{ i }});
-      {% endfor %}
-      {% endfor %}
-      {% endfor %}
+    // Values.
+    for (var b = 0u; b < OWN_BLOCKS; b++) { // unroll
+      for (var i = 0u; i < OWN_QUADS; i++) { mixed[b][i] = scale_columns(mixed[b][i], fades[first_block + b]); } // unroll
+    }
+    for (var first = 0u; first < TILE && start + first <= last; first += TOGETHER) {
+      let first_place = place_of(first_row, start + first);
+      var values: array<array<vec4f, OWN_QUADS>, TOGETHER>;
+      for (var j = 0u; j < TOGETHER; j++) { // unroll
+        let place = first_place + min(j, last - start - first);
+        for (var i = 0u; i < OWN_QUADS; i++) { values[j][i] = v(place, group.x / GROUP * QUADS + i * ACROSS + own_quad); } // unroll
+      }
+      for (var j = 0u; j < TOGETHER; j++) { // unroll
+        for (var b = 0u; b < OWN_BLOCKS; b++) { // unroll
+          let weights = staged[first * 8u + first_block + (8u * j + b)];
+          for (var i = 0u; i < OWN_QUADS; i++) { mixed[b][i] = add_weighted(mixed[b][i], weights, values[j][i]); } // unroll
+        }
+      }
     }
     workgroupBarrier();
   }
 
-  {% if sinks is defined %}
-  if (thread < 8u) { total += vec4f({% for r in range(4) %}{{ sink_weight("group.x", "peak[%d]" % r) }}, {% endfor %}); }
-  {% endif %}
+  if (thread < 8u) { total += sink_weights(vec4u(group.x), peak); }
   per_thread[thread] = total;
   workgroupBarrier();
-  {% for b in range(own_blocks) %}
-  total = vec4f();
-  for (var other = first_block + {{ b }}u; other < {{ threads }}u; other += 8u) { total += per_thread[other]; }
-  {% for r in range(4) %}
-  let row{{ b }}_{{ r }} = 32u * group.y + first_block + {{ b + 8 * r }}u;
-  if (first_row <= row{{ b }}_{{ r }} && row{{ b }}_{{ r }} <= last_row) {
-    {% for i in range(own_quads) %}
-    store_y(row{{ b }}_{{ r }}, group.x * {{ quads }}u + {{ i * across }}u + own_quad, mixed{{ b }}_{{ i }}[{{ r }}] / total[{{ r }}]);
-    {% endfor %}
+  for (var b = 0u; b < OWN_BLOCKS; b++) { // unroll
+    total = vec4f();
+    for (var other = first_block + b; other < THREADS; other += 8u) { total += per_thread[other]; }
+    for (var r = 0u; r < 4u; r++) { // unroll
+      let row = 32u * group.y + first_block + b + 8u * r;
+      if (first_row <= row && row <= last_row) {
+        for (var i = 0u; i < OWN_QUADS; i++) { store_y(row, group.x * QUADS + i * ACROSS + own_quad, mixed[b][i][r] / total[r]); } // unroll
+      }
+    }
   }
-  {% endfor %}
-  {% endfor %}
 }
 
-fn add_products(sums: vec4f, four_q: mat4x4f, key: vec4f) -> vec4f {
-  return fma(four_q[3], key.wwww, fma(four_q[2], key.zzzz, fma(four_q[1], key.yyyy, fma(four_q[0], key.xxxx, sums))));
-}
-
-fn add_shares(sums: mat4x4f, shares: vec4f, value: vec4f) -> mat4x4f {
-  return mat4x4f({% for r in range(4) %}fma(shares.{{ "xyzw"[r] * 4 }}, value, sums[{{ r }}]), {% endfor %});
-}
+{% include "attention/blocks.wgsl" %}

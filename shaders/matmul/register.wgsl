@@ -10,36 +10,34 @@ enable subgroups;
 {{ sixteen(x) }}
 {{ sixteen(w) }}
 const LANES = {{ lanes }}u;
+const MAY_BE_WIDER = {{ may_be_wider | lower }}; // if so, a real subgroup may hold both of ours
 
 @compute @workgroup_size(2 * LANES)
 fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
-  let subgroup = {{ "thread_of(ids) / LANES" if may_be_wider else "ids.subgroup" }};
-  let lane = ids.lane{{ " % LANES" if may_be_wider }};
+  let subgroup = select(ids.subgroup, thread_of(ids) / LANES, MAY_BE_WIDER);
+  let lane = select(ids.lane, ids.lane % LANES, MAY_BE_WIDER);
+  let first_lane = select(0u, ids.lane - lane, MAY_BE_WIDER);
   let row = (group.y * LANES + lane) * 2u;
   let first_column = (2u * group.x + subgroup) * 32u;
-  {% for quad in range(8) %}
-  var upper{{ quad }} = vec4f();
-  var lower{{ quad }} = vec4f();
-  {% endfor %}
+  var upper: array<vec4f, 8>;
+  var lower: array<vec4f, 8>;
   for (var turn = 0u; turn < STEPS; turn++) {
     let run = group.z * STEPS + turn;
     let upper_x = x_sixteen(row, run);
     let lower_x = x_sixteen(row + 1u, run);
-    {% for column in range(32) %}
-    {% if column % lanes == 0 %}
-    let mine{{ column // lanes }} = w_sixteen(first_column + {{ column }}u + lane, run);
-    {% endif %}
-    {% for i in range(4) %}
-    {
-      let weights = subgroupShuffle(mine{{ column // lanes }}[{{ i }}], {{ "ids.lane - lane + " if may_be_wider }}{{ column % lanes }}u);
-      upper{{ column // 4 }}[{{ column % 4 }}] += dot(upper_x[{{ i }}], weights);
-      lower{{ column // 4 }}[{{ column % 4 }}] += dot(lower_x[{{ i }}], weights);
+    for (var first = 0u; first < 32u; first += LANES) { // unroll
+      let mine = w_sixteen(first_column + first + lane, run);
+      for (var column = first; column < first + LANES; column++) { // unroll
+        for (var i = 0u; i < 4u; i++) { // unroll
+          let weights = subgroupShuffle(mine[i], first_lane + (column - first));
+          upper[column / 4u][column % 4u] += dot(upper_x[i], weights);
+          lower[column / 4u][column % 4u] += dot(lower_x[i], weights);
+        }
+      }
     }
-    {% endfor %}
-    {% endfor %}
   }
-  {% for quad in range(8) %}
-  store_inside(row, first_column / 4u + {{ quad }}u, group.z, upper{{ quad }});
-  store_inside(row + 1u, first_column / 4u + {{ quad }}u, group.z, lower{{ quad }});
-  {% endfor %}
+  for (var quad = 0u; quad < 8u; quad++) { // unroll
+    store_inside(row, first_column / 4u + quad, group.z, upper[quad]);
+    store_inside(row + 1u, first_column / 4u + quad, group.z, lower[quad]);
+  }
 }

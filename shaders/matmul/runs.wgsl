@@ -10,9 +10,9 @@ fn {{ b.name }}_sixteen(any_row: u32, run: u32) -> mat4x4f {
     numbers = mat4x4f(run_quad(stored, 0u), run_quad(stored, 1u), run_quad(stored, 2u), run_quad(stored, 3u));
   }
 {% else %}
-  {% for i in range(4) %}
-  if (4u * run + {{ i }}u < {{ b.quads }}u) { numbers[{{ i }}] = {{ b.name }}(row, 4u * run + {{ i }}u); }
-  {% endfor %}
+  for (var i = 0u; i < 4u; i++) { // unroll
+    if (4u * run + i < {{ b.quads }}u) { numbers[i] = {{ b.name }}(row, 4u * run + i); }
+  }
 {% endif %}
   return numbers;
 }

@@ -14,9 +14,7 @@ fn main(
   @builtin(workgroup_id) group: vec3u,
   @builtin(local_invocation_index) thread: u32,
 ) {
-  {% for row in range(32) %}
-  var sum{{ row }} = 0.0;
-  {% endfor %}
+  var sums: array<f32, 32>;
   for (var turn = 0u; turn < STEPS; turn++) {
     let k_step = group.z * STEPS + turn;
     for (var slot = thread; slot < 256u; slot += 128u) {
@@ -28,23 +26,22 @@ fn main(
     workgroupBarrier();
     for (var run = 0u; run < 2u; run++) {
       let weights = w_sixteen(group.x * 128u + thread, 2u * k_step + run);
-      {% for row in range(32) %}
-      sum{{ row }} += {% for i in range(4) %}{{ " + " if i }}dot(x_tile[{{ 8 * row + i }}u + 4u * run], weights[{{ i }}]){% endfor %};
-      {% endfor %}
+      for (var row = 0u; row < 32u; row++) { // unroll
+        let at = 8u * row + 4u * run;
+        sums[row] += dot(x_tile[at], weights[0]) + dot(x_tile[at + 1u], weights[1]) + dot(x_tile[at + 2u], weights[2]) + dot(x_tile[at + 3u], weights[3]);
+      }
     }
     workgroupBarrier();
   }
 
   // y is stored by quads, so the columns meet in workgroup memory, eight rows at a time.
-  {% for first in range(0, 32, 8) %}
-  {% for row in range(8) %}
-  results[{{ 128 * row }}u + thread] = sum{{ first + row }};
-  {% endfor %}
-  workgroupBarrier();
-  for (var slot = thread; slot < 256u; slot += 128u) {
-    let value = vec4f(results[4u * slot], results[4u * slot + 1u], results[4u * slot + 2u], results[4u * slot + 3u]);
-    store_inside(group.y * 32u + {{ first }}u + slot / 32u, group.x * 32u + slot % 32u, group.z, value);
+  for (var first = 0u; first < 32u; first += 8u) { // unroll
+    for (var row = 0u; row < 8u; row++) { results[128u * row + thread] = sums[first + row]; } // unroll
+    workgroupBarrier();
+    for (var slot = thread; slot < 256u; slot += 128u) {
+      let value = vec4f(results[4u * slot], results[4u * slot + 1u], results[4u * slot + 2u], results[4u * slot + 3u]);
+      store_inside(group.y * 32u + first + slot / 32u, group.x * 32u + slot % 32u, group.z, value);
+    }
+    workgroupBarrier();
   }
-  workgroupBarrier();
-  {% endfor %}
 }
