@@ -6,7 +6,8 @@ from types import SimpleNamespace
 from tablm.engine.sampling import Sampling
 from tablm.generation.chat import Chat
 from tablm.generation.openai_shape import Exchange
-from tablm.generation.stream import Request, Stream
+from tablm.generation.request import Request
+from tablm.generation.stream import Stream
 from tablm.generation.turns import Turns
 from tablm.text.schemas import Guides
 

@@ -9,7 +9,8 @@ from typing import Any, Self
 from tablm.arguments import in_order
 from tablm.engine.report import Logprob
 from tablm.errors import UsageError, check_range
-from tablm.generation.stream import Completion, FinishReason, Stream, reusable
+from tablm.generation.request import reusable
+from tablm.generation.stream import Completion, FinishReason, Stream
 from tablm.generation.tool_rounds import Message
 from tablm.generation.tools import Toolbox, ToolCall
 from tablm.generation.turns import Switches, Tools, Turns, has_any, message_of

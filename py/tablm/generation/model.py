@@ -20,18 +20,10 @@ from tablm.generation.embedding import EmbeddingModel
 from tablm.generation.open_model import Edits, Prompt, refuse_tower_points
 from tablm.generation.openai_shape import Exchange
 from tablm.generation.points import split_edits
+from tablm.generation.request import MOST_TOP, Request, each_choice, reusable
 from tablm.generation.saving import save
 from tablm.generation.scoring import Job, Score
-from tablm.generation.stream import (
-    MOST_TOP,
-    Completion,
-    LaterPrompt,
-    Request,
-    Stream,
-    TokenSource,
-    each_choice,
-    reusable,
-)
+from tablm.generation.stream import Completion, LaterPrompt, Stream, TokenSource
 from tablm.generation.turns import Switches, Tools, Turns, has_any
 from tablm.models.recipe import recipe_of, wrong_use
 from tablm.tasks import together

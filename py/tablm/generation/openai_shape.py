@@ -18,7 +18,8 @@ from tablm.generation.openai_request import (
     tool_choice_of,
     tools_of,
 )
-from tablm.generation.stream import Stream, each_choice
+from tablm.generation.request import each_choice
+from tablm.generation.stream import Stream
 from tablm.generation.turns import Switches, Tools, Turns, message_of
 from tablm.tasks import together
 from tablm.text import Tokenizer

@@ -12,7 +12,7 @@ from tablm.errors import UsageError, check_range, shown
 from tablm.generation import Model, Score, Stream
 from tablm.generation.model import MOST_BEGUN
 from tablm.generation.openai_request import Json, in_openai_shape, sampling_options, streams_usage
-from tablm.generation.stream import MOST_CHOICES, each_choice
+from tablm.generation.request import MOST_CHOICES, each_choice
 from tablm.tasks import together
 from tablm.text import Tokenizer
 
