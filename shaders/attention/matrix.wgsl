@@ -70,7 +70,8 @@ fn fetch(group: vec3u, thread: u32, places: array<u32, KEY_TURNS>, first_word: u
 }
 
 // Leaves q·k in `words`, as [32, TILE], for the tile that begins at `start`.
-fn stage_dots(group: vec3u, thread: u32, subgroup: u32, first_row: u32, start: u32, last: u32) {
+fn stage_dots(group: vec3u, thread: u32, ids: Ids, first_row: u32, start: u32, last: u32) {
+  let subgroup = ids.subgroup % SUBGROUPS; // a browser checks each matrix's bounds, unless its function shows them
   var places: array<u32, KEY_TURNS>;
   for (var i = 0u; i < KEY_TURNS; i++) { places[i] = place_of(first_row, min(start + i * THREADS / DEPTH + thread / DEPTH, last)); } // unroll
   var next = fetch(group, thread, places, 0u);
@@ -95,13 +96,11 @@ fn stage_dots(group: vec3u, thread: u32, subgroup: u32, first_row: u32, start: u
   }
   for (var i = 0u; i < ROW_UNITS; i++) { // unroll
     for (var j = 0u; j < PAGE / UNIT; j++) { // unroll
-      subgroupMatrixStore<row_major>(&words, place_of_unit(i, j) + subgroup * (PAGE / 4u), dots[i][j], SCORE_LINE);
+      subgroupMatrixStore<row_major>(&words, subgroup * (PAGE / 4u) + (i * UNIT * SCORE_LINE + j * UNIT / 4u), dots[i][j], SCORE_LINE);
     }
   }
   workgroupBarrier();
 }
-
-fn place_of_unit(i: u32, j: u32) -> u32 { return i * UNIT * SCORE_LINE + j * UNIT / 4u; }
 
 // Keys past the last repeat it: a weight of 0 would not hide a NaN that an earlier sequence left.
 fn fetch_values(head: u32, thread: u32, row: u32, key: u32, last: u32) -> array<vec4u, VALUE_TURNS> {
@@ -116,7 +115,8 @@ fn fetch_values(head: u32, thread: u32, row: u32, key: u32, last: u32) -> array<
 }
 
 // Adds the staged values of the TAKEN keys from `key` on, by their weights.
-fn add_values(mixed: ptr<function, Mixed>, subgroup: u32, key: u32) {
+fn add_values(mixed: ptr<function, Mixed>, ids: Ids, key: u32) {
+  let subgroup = ids.subgroup % SUBGROUPS;
   for (var n = 0u; n < TAKEN; n += UNIT) { // unroll
     var weights: array<Left, ROW_UNITS>;
     for (var i = 0u; i < ROW_UNITS; i++) { // unroll
@@ -131,12 +131,14 @@ fn add_values(mixed: ptr<function, Mixed>, subgroup: u32, key: u32) {
 }
 
 // Multiplies each row's sums by its team's `factor`. They then go back to `mixed`, or else to y.
-fn scale_rows(mixed: ptr<function, Mixed>, factor: f32, back: bool, group: vec3u, thread: u32, subgroup: u32, is_own: bool) {
+fn scale_rows(mixed: ptr<function, Mixed>, factor: f32, back: bool, group: vec3u, thread: u32, ids: Ids, is_own: bool) {
   const PART_QUADS = PART / 4u;
+  let subgroup = ids.subgroup % SUBGROUPS;
   for (var first = 0u; first < OWN; first += PART) { // unroll
     for (var i = 0u; i < ROW_UNITS; i++) { // unroll
       for (var j = 0u; j < PART / UNIT; j++) { // unroll
-        subgroupMatrixStore<row_major>(&words, place_of_unit(i, j) + subgroup * PART_QUADS, (*mixed)[i][first / UNIT + j], SCORE_LINE);
+        let at = subgroup * PART_QUADS + (i * UNIT * SCORE_LINE + j * UNIT / 4u);
+        subgroupMatrixStore<row_major>(&words, at, (*mixed)[i][first / UNIT + j], SCORE_LINE);
       }
     }
     workgroupBarrier();
@@ -152,7 +154,8 @@ fn scale_rows(mixed: ptr<function, Mixed>, factor: f32, back: bool, group: vec3u
     if (back) {
       for (var i = 0u; i < ROW_UNITS; i++) { // unroll
         for (var j = 0u; j < PART / UNIT; j++) { // unroll
-          (*mixed)[i][first / UNIT + j] = subgroupMatrixLoad<Sums, row_major>(&words, place_of_unit(i, j) + subgroup * PART_QUADS, SCORE_LINE);
+          let at = subgroup * PART_QUADS + (i * UNIT * SCORE_LINE + j * UNIT / 4u);
+          (*mixed)[i][first / UNIT + j] = subgroupMatrixLoad<Sums, row_major>(&words, at, SCORE_LINE);
         }
       }
       workgroupBarrier();
@@ -161,8 +164,7 @@ fn scale_rows(mixed: ptr<function, Mixed>, factor: f32, back: bool, group: vec3u
 }
 
 fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
-  let subgroup = ids.subgroup % SUBGROUPS; // its range lets the compiler drop the bounds checks
-  let thread = subgroup * LANES + ids.lane % LANES;
+  let thread = ids.subgroup % SUBGROUPS * LANES + ids.lane % LANES;
   let own_row = thread / TEAM;
   let member = thread % TEAM;
   let row = clamp(32u * group.y + own_row, first_row, last_row);
@@ -175,7 +177,7 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
   var faded = workgroupUniformLoad(&fadings);
   var mixed: Mixed;
   for (var start = first_key(first_row) / PAGE * PAGE; start <= last; start += TILE) {
-    stage_dots(group, thread, subgroup, first_row, start, last);
+    stage_dots(group, thread, ids, first_row, start, last);
     var next = fetch_values(group.x, thread, first_row, start, last); // these travel during the softmax
 
     // A thread takes pairs of quads, as each pair of weights becomes one word.
@@ -197,7 +199,7 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
     if (member == 0u && peak != old_peak && old_peak != HIDDEN) { fadings = faded + 1u; }
     if (workgroupUniformLoad(&fadings) != faded) {
       faded++;
-      scale_rows(&mixed, fade, true, group, thread, subgroup, is_own);
+      scale_rows(&mixed, fade, true, group, thread, ids, is_own);
     }
     for (var n = 0u; n < OWN_QUADS; n += 2u) { // unroll
       let low = select(vec4f(), exp(scores[n] - peak), seen[n]);
@@ -213,11 +215,11 @@ fn attend(group: vec3u, ids: Ids, first_row: u32, last_row: u32) {
       }
       workgroupBarrier();
       next = fetch_values(group.x, thread, first_row, start + key + TAKEN, last);
-      add_values(&mixed, subgroup, key);
+      add_values(&mixed, ids, key);
       workgroupBarrier();
     }
   }
 
   total = team_total(total, thread) + sink_weights(vec4u(group.x), vec4f(peak)).x;
-  scale_rows(&mixed, 1.0 / total, false, group, thread, subgroup, is_own);
+  scale_rows(&mixed, 1.0 / total, false, group, thread, ids, is_own);
 }

@@ -19,9 +19,11 @@ alias Sums = array<Result, WIDTH / UNIT>;
 const WEIGHT_LINE = OWN / 4 + 2;
 var<workgroup> weight_quads: array<vec2u, OTHERS * WEIGHT_LINE>; // [OTHERS, OWN] of f16
 
-// From the remainders, a compiler sees that no load needs its bounds checked.
-fn own_start(ids: Ids) -> u32 { return ids.subgroup / PEERS % (OWN / UNIT) * UNIT; }
-fn peer(ids: Ids) -> u32 { return ids.subgroup % PEERS; }
+// A browser checks the bounds of each matrix, unless the same function shows its offset's range.
+{% set place %}
+  let own_start = ids.subgroup / PEERS % (OWN / UNIT) * UNIT;
+  let peer = ids.subgroup % PEERS;
+{%- endset %}
 
 fn dot_of_words(a: vec4u, b: vec4u) -> f32 {
   var sum = 0.0;
@@ -30,18 +32,20 @@ fn dot_of_words(a: vec4u, b: vec4u) -> f32 {
 }
 
 fn add_dots(dots: ptr<function, Dots>, ids: Ids) {
+{{ place }}
   for (var word = 0u; word < DEPTH; word += UNIT / 8) { // unroll
-    let own = subgroupMatrixLoad<Right, col_major>(&words, AFTER_OTHERS + own_start(ids) * LINE + word, LINE);
+    let own = subgroupMatrixLoad<Right, col_major>(&words, AFTER_OTHERS + own_start * LINE + word, LINE);
     for (var row = 0u; row < HEIGHT; row += UNIT) { // unroll
-      let other = subgroupMatrixLoad<Left, row_major>(&words, (peer(ids) * HEIGHT + row) * LINE + word, LINE);
+      let other = subgroupMatrixLoad<Left, row_major>(&words, (peer * HEIGHT + row) * LINE + word, LINE);
       (*dots)[row / UNIT] = subgroupMatrixMultiplyAccumulate(other, own, (*dots)[row / UNIT]);
     }
   }
 }
 
 fn block_of(dots: ptr<function, Dots>, ids: Ids) -> mat4x4f {
+{{ place }}
   for (var row = 0u; row < HEIGHT; row += UNIT) { // unroll
-    let at = AFTER_OTHERS + (peer(ids) * HEIGHT + row) * TABLE_LINE + own_start(ids) / 4u;
+    let at = AFTER_OTHERS + (peer * HEIGHT + row) * TABLE_LINE + own_start / 4u;
     subgroupMatrixStore<row_major>(&words, at, (*dots)[row / UNIT], TABLE_LINE);
   }
   workgroupBarrier();
@@ -58,11 +62,12 @@ fn stage_weights(weights: mat4x4f, thread: u32) {
 }
 
 fn add_chunk(before: Sums, ids: Ids) -> Sums {
+{{ place }}
   var sums = before;
   for (var row = 0u; row < OTHERS; row += UNIT) { // unroll
-    let weights = subgroupMatrixLoad<Left, col_major>(&weight_quads, row * WEIGHT_LINE + own_start(ids) / 4u, WEIGHT_LINE);
+    let weights = subgroupMatrixLoad<Left, col_major>(&weight_quads, row * WEIGHT_LINE + own_start / 4u, WEIGHT_LINE);
     for (var i = 0u; i < WIDTH / UNIT; i++) { // unroll
-      let staged = subgroupMatrixLoad<Right, row_major>(&words, row * LINE + (peer(ids) * WIDTH + i * UNIT) / 8u, LINE);
+      let staged = subgroupMatrixLoad<Right, row_major>(&words, row * LINE + (peer * WIDTH + i * UNIT) / 8u, LINE);
       sums[i] = subgroupMatrixMultiplyAccumulate(weights, staged, sums[i]);
     }
   }
@@ -70,9 +75,10 @@ fn add_chunk(before: Sums, ids: Ids) -> Sums {
 }
 
 fn store_chunk(sums: Sums, factor: f32, first_row: u32, first_quad: u32, ids: Ids) {
+{{ place }}
   const ACROSS = 2 * DEPTH; // in quads
   for (var i = 0u; i < WIDTH / UNIT; i++) { // unroll
-    subgroupMatrixStore<row_major>(&words, own_start(ids) * (ACROSS + 1u) + (peer(ids) * WIDTH + i * UNIT) / 4u, sums[i], ACROSS + 1u);
+    subgroupMatrixStore<row_major>(&words, own_start * (ACROSS + 1u) + (peer * WIDTH + i * UNIT) / 4u, sums[i], ACROSS + 1u);
   }
   workgroupBarrier();
   for (var first = 0u; first < OWN * ACROSS; first += THREADS) {
