@@ -9,11 +9,18 @@
      U32         a plain array
 #}
 {% macro store(b) %}
-fn store_{{ b.name }}(row: u32, quad: u32, result: vec4f) {
+fn store_{{ b.name }}(row: u32, quad: u32, result: vec4f) { put_{{ b.name }}(row, quad, finish_{{ b.name }}(row, quad, result)); }
+
+// The formulas that were folded into this kernel.
+fn finish_{{ b.name }}(row: u32, quad: u32, result: vec4f) -> vec4f {
   var value = result;
   {% for expression in epilogues.get(b.name, ()) %}
   value = {{ expression }};
   {% endfor %}
+  return value;
+}
+
+fn put_{{ b.name }}(row: u32, quad: u32, value: vec4f) {
   write_{{ b.name }}(row, quad, value);
   {% if b.name == "y" and "copy" in bindings | map(attribute="name") %}
   write_copy(row, quad, value);

@@ -30,9 +30,8 @@ fn x(row: u32, piece: u32) -> {{ "vec4u" if x.dtype == "BITS" else "vec4f" }} {
   return tokens(pair / {{ slots }}u, piece{{ " + pair %% %du * %du" % (slots, x.quads) if x.width < tokens.width }});
 }
 
-fn store_inside(row: u32, quad: u32, split: u32, value: vec4f) {
+fn output_of(row: u32, quad: u32, split: u32) -> Output {
+  const QUADS = {{ n // 4 }}u;
   let pair = pair_of(row);
-  if (is_pair(pair) && quad < {{ n // 4 }}u) {
-    store_y(pair / {{ slots }}u, pair % {{ slots }}u * {{ n // 4 }}u + quad, value);
-  }
+  return Output(pair / {{ slots }}u, pair % {{ slots }}u * QUADS + quad, is_pair(pair) && quad < QUADS);
 }

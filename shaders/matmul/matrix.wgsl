@@ -156,7 +156,7 @@ fn main(
     workgroupBarrier();
   }
 
-  // Threads cannot see inside a matrix, so the sums reach store_y through workgroup memory.
+  // Threads cannot see inside a matrix, so the sums reach y through workgroup memory.
   let results = subgroup * UNIT_M * RESULT_LINE;
   let first_quad = group.x * (TILE_N / 4u) + first_n * (UNIT_N / 4u);
   for (var m = 0u; m < OWN_M; m++) { // unroll
@@ -164,13 +164,21 @@ fn main(
       subgroupMatrixStore<row_major>(&words, results + n * UNIT_N / 4u, sums[m][n], RESULT_LINE);
     }
     workgroupBarrier();
-    for (var turn = 0u; turn < (UNIT_M * OWN_QUADS + LANES - 1u) / LANES; turn++) {
+    // All the loads of the folded formulas come before the first store, so they travel together.
+    const TURNS = (UNIT_M * OWN_QUADS + LANES - 1u) / LANES;
+    var outputs: array<Output, TURNS>;
+    var values: array<vec4f, TURNS>;
+    for (var turn = 0u; turn < TURNS; turn++) { // unroll
       let row = (turn * LANES + lane) / OWN_QUADS;
       let quad = (turn * LANES + lane) % OWN_QUADS;
-      if (UNIT_M * OWN_QUADS % LANES == 0u || row < UNIT_M) {
-        let value = bitcast<vec4f>(words[results + row * RESULT_LINE + quad]);
-        store_inside(group.y * TILE_M + (first_m + m) * UNIT_M + row, first_quad + quad, group.z, value);
-      }
+      var output = output_of(group.y * TILE_M + (first_m + m) * UNIT_M + row, first_quad + quad, group.z);
+      output.inside &= UNIT_M * OWN_QUADS % LANES == 0u || row < UNIT_M;
+      let sum = bitcast<vec4f>(words[results + row * RESULT_LINE + quad]);
+      values[turn] = finish_y(select(0u, output.row, output.inside), select(0u, output.quad, output.inside), sum);
+      outputs[turn] = output;
+    }
+    for (var turn = 0u; turn < TURNS; turn++) { // unroll
+      if (outputs[turn].inside) { put_y(outputs[turn].row, outputs[turn].quad, values[turn]); }
     }
     workgroupBarrier();
   }

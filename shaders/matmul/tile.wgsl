@@ -62,15 +62,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) an
   let own = place_of_thread(thread);
   var sums: array<array<vec4f, BLOCKS_N>, 4u * BLOCKS_M>;
 
-  var next_x = fetch_x(group.y, group.z * STEPS, thread);
-  var next_w = fetch_w(group.x, group.z * STEPS, thread);
+  stage_x(fetch_x(group.y, group.z * STEPS, thread), thread);
+  stage_w(fetch_w(group.x, group.z * STEPS, thread), thread);
+  workgroupBarrier();
   for (var turn = 0u; turn < STEPS; turn++) {
-    stage_x(next_x, thread);
-    stage_w(next_w, thread);
-    workgroupBarrier();
     let next_step = group.z * STEPS + min(turn + 1u, STEPS - 1u);
-    next_x = fetch_x(group.y, next_step, thread); // these loads travel while the sums are made
-    next_w = fetch_w(group.x, next_step, thread);
+    let next_x = fetch_x(group.y, next_step, thread); // these loads travel while the sums are made
+    let next_w = fetch_w(group.x, next_step, thread);
     for (var k_quad = 0u; k_quad < DEPTH / 4u; k_quad++) { // unroll
       var ws: array<mat4x4f, BLOCKS_N>;
       for (var n = 0u; n < BLOCKS_N; n++) { ws[n] = block_at_w(k_quad, n * THREADS_N + own.y); } // unroll
@@ -83,6 +81,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) an
         }
       }
     }
+    workgroupBarrier();
+    stage_x(next_x, thread);
+    stage_w(next_w, thread);
     workgroupBarrier();
   }
 

@@ -138,8 +138,8 @@ def dispatch(
     """Record one launch. The kernel sees each view and each constant under its name.
 
     The grid's y axis must run over the rows of the batch, so that a program recorded for many
-    tokens can be replayed for fewer. An output named "y" must be written only through `store_y`,
-    each quad once, so that the formulas that follow can be folded into it.
+    tokens can be replayed for fewer. An output named "y" must be written only through `store_y`
+    (or its halves, `finish_y` and `put_y`), each quad once, so that formulas can be folded into it.
     """
     if isinstance(kernel, str):
         step = Dispatch(kernel, grid, reads, writes, constants)
