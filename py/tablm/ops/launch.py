@@ -1,6 +1,6 @@
 """How kernels spread over threads."""
 
-from tablm.gpu.trace import Grid, Trace, grid_of_rows
+from tablm.gpu.trace import WIDE_FORMULA_THREADS, Grid, Trace, grid_of_rows
 from tablm.gpu.view import ceil_div
 
 THREADS = 64
@@ -28,6 +28,12 @@ def subgroup_for(threads: int) -> int:
 def one_thread_each(across: int, rows: int) -> Grid:
     """Workgroups of `THREADS` for `across` items in each row."""
     return grid_of_rows(ceil_div(across, THREADS), rows)
+
+
+def wide_groups(across: int, rows: int) -> tuple[Grid, int]:
+    """The same in as few workgroups as may be, and their size. Starting each one takes time."""
+    threads = team_size(across, WIDE_FORMULA_THREADS)
+    return grid_of_rows(ceil_div(across, threads), rows), threads
 
 
 def team_size(items: int, most: int) -> int:

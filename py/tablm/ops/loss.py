@@ -2,7 +2,7 @@
 
 from tablm import gpu
 from tablm.ops.embed import check_ids
-from tablm.ops.launch import THREADS, on_software, one_thread_each, team_size
+from tablm.ops.launch import on_software, team_size, wide_groups
 from tablm.ops.tape import like, remember
 from tablm.ops.tensor import Tensor
 
@@ -25,12 +25,13 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
     def backward(dy: Tensor) -> tuple[Tensor]:
         gradient = like(logits)
+        grid, threads = wide_groups(logits.quads, logits.rows)
         gpu.dispatch(
             "loss/cross_entropy_backward",
-            one_thread_each(logits.quads, logits.rows),
+            grid,
             reads={"logits": logits, "targets": targets, "log_sums": log_sums, "dy": dy},
             writes={"y": gradient},
-            threads=THREADS,
+            threads=threads,
         )
         return (gradient,)
 

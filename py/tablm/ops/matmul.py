@@ -4,7 +4,7 @@ from tablm import gpu
 from tablm.errors import UsageError
 from tablm.gpu.view import ceil_div, round_up
 from tablm.ops import naive
-from tablm.ops.launch import THREADS, one_thread_each
+from tablm.ops.launch import wide_groups
 from tablm.ops.matvec import matvec, suits_matvec
 from tablm.ops.tape import activation, like, remember
 from tablm.ops.tensor import Tensor
@@ -71,12 +71,13 @@ def launch(task: Product, tiling: Tiling, splits: int, y: Tensor, first_quad: in
 
 def add_splits(partial: Tensor, splits: int, y: Tensor, first_quad: int = 0) -> None:
     """Add up the partial results that lie side by side in each row."""
+    grid, threads = wide_groups(partial.quads // splits, partial.rows)
     gpu.dispatch(
         "matmul/add_splits",
-        one_thread_each(partial.quads // splits, partial.rows),
+        grid,
         reads={"x": partial},
         writes={"y": y},
         first_quad=first_quad,
         splits=splits,
-        threads=THREADS,
+        threads=threads,
     )

@@ -48,6 +48,7 @@ class Tiling:
     # As measured on one core of an H200. Only their ratios matter.
     products_per_ns: ClassVar[int] = 177
     staging: ClassVar[int] = 8  # what it costs to bring in one number, counted in products
+    resident: ClassVar[int] = 1  # workgroups that it takes to keep the core busy
 
     tile_m: int  # the outputs of a workgroup
     tile_n: int
@@ -122,6 +123,8 @@ class Register(Tiling):
 
 @dataclass(frozen=True)
 class Tile(Tiling):
+    resident = 3
+
     blocks_m: int  # the 4×4 blocks of a thread
     blocks_n: int
 

@@ -15,7 +15,7 @@ from tablm.gpu.view import ceil_div, round_up
 from tablm.ops.tilings import Dot8, Matrix, Plain, Product, Register, Stated, Tile, Tiling
 
 # The large GPU that plans are made for. WebGPU does not tell the size of the real one.
-CORES = 128
+CORES = 132
 WAITING = 4  # nanoseconds for each number along k, in which a core waits for loads
 OVERHEAD = 64  # of starting a tile and storing it, as a length along k
 LAUNCH = 2500  # nanoseconds
@@ -23,12 +23,16 @@ SUMS_PER_NS = 500  # partial sums that are stored, and read again
 MOST_PARTIAL_SUMS = 1 << 23  # more would cost a small GPU too much, which gains nothing by them
 
 SHORTEST_SPLIT = 256  # of k: below this, adding up the splits costs more than they gain
+DEEPEST_DECODED = 64  # a deeper step leaves a core too few workgroups to hide the decoding
 LOW_TILE = 32  # rows, below which decoding the weights again costs more than empty rows do
 # Matrices along m, n and k; then subgroups along m.
-MATRIX_TILES = (16, 8, 2, 4), (16, 4, 4, 4), (8, 8, 4, 4), (8, 6, 4, 4), (8, 4, 4, 4), (4, 4, 2, 2)
+MATRIX_TILES = (
+    (16, 8, 2, 4), (16, 4, 4, 4), (8, 8, 4, 4), (12, 6, 4, 4),
+    (8, 6, 4, 4), (8, 4, 4, 4), (4, 4, 2, 2), (4, 6, 8, 4),
+)  # fmt: skip
 STATEMENT = re.compile(r"\{# variant: (.*?) #\}", re.DOTALL)
 
-Variant = Callable[[gpu.Device], list[Tiling]]  # its tilings for a device, the largest first
+Variant = Callable[[gpu.Device], list[Tiling]]  # its tilings for a device, the usual ones first
 
 
 def _lanes(device: gpu.Device) -> int:
@@ -94,7 +98,7 @@ VARIANTS: dict[str, Variant] = {
     "plain": lambda _: [Plain(8, 64, 4)],
     **stated_variants(),
     "register": _register,
-    "tile": lambda _: [Tile(64, 128, 16, 2, 2), Tile(32, 128, 16, 1, 2)],
+    "tile": lambda _: [Tile(64, 128, 16, 2, 2), Tile(32, 128, 16, 1, 2), Tile(64, 96, 16, 1, 3)],
     "dot8": _dot8,
     "matrix": _matrix,
     "matrix-large": _large_matrix,
@@ -152,7 +156,9 @@ def choose_tiling(task: Product, exact: bool) -> tuple[Tiling, int]:
     options = _options(task, exact)
     if isinstance(options[0], Plain):
         return options[0], 1
-    return _quickest(tuple(options), task.m, task.n, task.k, gpu.layout(task.w.dtype).quantized)
+    if quantized := gpu.layout(task.w.dtype).quantized:
+        options = [each for each in options if each.depth <= DEEPEST_DECODED] or options
+    return _quickest(tuple(options), task.m, task.n, task.k, quantized)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -169,7 +175,8 @@ def _quickest(
         waves = ceil_div(ceil_div(m, tiling.tile_m) * ceil_div(n, tiling.tile_n) * splits, CORES)
         length = round_up(ceil_div(k, splits), tiling.depth) + OVERHEAD
         adding = LAUNCH + splits * m * n / SUMS_PER_NS if splits > 1 else 0
-        return (waves * tiling.nanoseconds(quantized) + WAITING) * length + adding
+        each = max(waves, tiling.resident) * tiling.nanoseconds(quantized) + WAITING
+        return each * length + adding
 
     most_splits = max(1, min(k // SHORTEST_SPLIT, MOST_PARTIAL_SUMS // (m * n), CORES))
     return min(itertools.product(options, range(1, most_splits + 1)), key=nanoseconds)
