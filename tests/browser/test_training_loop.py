@@ -61,17 +61,28 @@ async def test_finish_now_winds_the_rate_down_and_survives_a_reload(training):
         assert shares == pytest.approx(np.linspace(1, 0.05, 5))
 
 
-async def test_two_steps_are_in_flight_and_never_more(training, monkeypatch):
-    async with started(training) as run:
-        queue_step, ahead = run._trainer.queue_step, []
+async def test_only_quick_steps_that_nobody_watches_are_queued_far_ahead(training, monkeypatch):
+    async def watch(run):
+        return [step.loss async for step in run.steps(9)]
 
-        def watched(*arguments):
-            ahead.append(len(ahead) + 1 - len(run.history))
-            return queue_step(*arguments)
+    outcomes = []
+    for queued_seconds, train, expected in (
+        (0, lambda run: run.train(9), [1, 2, 2, 2, 2, 2, 1, 2, 2]),
+        (1e9, watch, [1, 2, 2, 2, 2, 2, 1, 2, 2]),
+        (1e9, lambda run: run.train(9), [1, 2, 2, 3, 4, 4, 1, 2, 3]),
+    ):
+        monkeypatch.setattr("tablm.training.run.QUEUED_SECONDS", queued_seconds)
+        async with started(training, eval_every=6) as run:
+            in_flight = []
 
-        monkeypatch.setattr(run._trainer, "queue_step", watched)
-        assert len(await run.train(6)) == run.step == 6
-        assert ahead == [1, 2, 2, 2, 2, 2]
+            def watched(*arguments, run=run, real=run._trainer.queue_step, in_flight=in_flight):
+                in_flight.append(len(in_flight) + 1 - len(run.history))
+                return real(*arguments)
+
+            monkeypatch.setattr(run._trainer, "queue_step", watched)
+            outcomes.append((await train(run), run.evaluations))
+            assert (in_flight, run.step, run.evaluations[0].step) == (expected, 9, 6)
+    assert outcomes[0] == outcomes[1] == outcomes[2]
 
 
 async def test_break_saves(training):

@@ -22,6 +22,7 @@ from tablm.training.schedule import Schedule
 from tablm.training.store import RunStore, in_memory
 from tablm.training.trainer import Batch, Outcome, Trainer
 
+MOST_STEPS_AHEAD, QUEUED_SECONDS = 3, 0.05  # so that the GPU does not wait while a loss is read
 MOST_SKIPS_IN_A_ROW = 40  # enough to halve the largest loss scale all the way down
 BETWEEN_LOOPS_SECONDS = (
     2  # for which code that trains a few steps at a time still counts as training
@@ -120,32 +121,11 @@ class Run(ABC):
 
     async def train(self, steps: int | None = None) -> list[float]:
         """Take `steps` more steps, or go on to the end of the schedule, and give their losses."""
-        return [step.loss async for step in self.steps(steps)]
+        return [step.loss async for step in self._steps(steps, MOST_STEPS_AHEAD)]
 
-    async def steps(self, count: int | None = None) -> AsyncGenerator[Step]:
+    def steps(self, count: int | None = None) -> AsyncGenerator[Step]:
         """The same, one step at a time. When the loop ends or is left, a named run is saved."""
-        if count is not None:
-            check_range("The number of steps", count, 0, math.inf, whole=True)
-        async with self._lock:
-            await self._recover()
-        first = number = self.step
-        try:
-            while number < (end := self.total_steps if count is None else first + count):
-                number += 1
-                if task := asyncio.current_task():
-                    self._task, self._training_until = weakref.ref(task), math.inf
-                async with self._lock:
-                    await self._take_step(number, end)
-                yield self.history[number - 1]
-        except (GPUError, StorageError, DivergedError):
-            raise  # a save would fail too, or keep weights that are of no use
-        except (GeneratorExit, asyncio.CancelledError, Error):
-            await self._come_to_rest()
-            raise
-        else:
-            await self._come_to_rest()
-        finally:
-            self._training_until = time.perf_counter() + BETWEEN_LOOPS_SECONDS
+        return self._steps(count, 1)
 
     def finish_now(self) -> None:
         """Lower the learning rate from here, over `decay_fraction` of the tokens so far."""
@@ -216,14 +196,45 @@ class Run(ABC):
         self._saved = (self.step, Schedule(self.config, snapshot.finish_from))
         warnings.warn(f"The GPU was lost. Going on from step {self.step:,}.", stacklevel=1)
 
-    async def _take_step(self, number: int, end: int) -> None:
+    async def _steps(self, count: int | None, most_ahead: int) -> AsyncGenerator[Step]:
+        if count is not None:
+            check_range("The number of steps", count, 0, math.inf, whole=True)
+        async with self._lock:
+            await self._recover()
+        first = number = self.step
+        try:
+            while number < (end := self.total_steps if count is None else first + count):
+                number += 1
+                if task := asyncio.current_task():
+                    self._task, self._training_until = weakref.ref(task), math.inf
+                async with self._lock:
+                    await self._take_step(number, min(number + self._ahead(most_ahead), end))
+                yield self.history[number - 1]
+        except (GPUError, StorageError, DivergedError):
+            raise  # a save would fail too, or keep weights that are of no use
+        except (GeneratorExit, asyncio.CancelledError, Error):
+            await self._come_to_rest()
+            raise
+        else:
+            await self._come_to_rest()
+        finally:
+            self._training_until = time.perf_counter() + BETWEEN_LOOPS_SECONDS
+
+    def _ahead(self, most: int) -> int:
+        """How many steps to queue behind one. A cancel waits for them, so they must be quick."""
+        rate = self.history[-1].tokens_per_second if self.history else 0
+        return max(1, min(most, int(QUEUED_SECONDS * rate / self.config.step_tokens)))
+
+    async def _take_step(self, number: int, last_to_queue: int) -> None:
         if self.step == number - 1:  # a loop that stopped may have left these undone
             for look in self._looks_due(self.step):
                 await look()
         looks, unsaved_for = self._looks_due(number), time.perf_counter() - self._saved_at
         saves = self._store and unsaved_for >= self.config.checkpoint_seconds
-        # The next step is queued behind this one, unless this one's weights are to be looked at.
-        while self.step < (number if looks or saves else min(number + 1, end)):
+        # No step is queued behind one whose weights are to be looked at.
+        while self.step < number or (
+            self.step < last_to_queue and not saves and not self._looks_due(self.step)
+        ):
             await self._queue_step()
         while len(self.history) < number:
             await self._collect()
@@ -259,7 +270,8 @@ class Run(ABC):
         if not self._in_flight:
             self._last_outcome_at = time.perf_counter()
         rate = self._schedule.rate((self.step + 1) * config.step_tokens)
-        self._in_flight.append(self._trainer.queue_step(batches, rate, first))
+        is_early = len(self._in_flight) > 1
+        self._in_flight.append(self._trainer.queue_step(batches, rate, first, is_early))
         if self._model:
             self._model.engine.cache.forget()
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tablm import fusion, gpu, nn, ops
 from tablm.errors import UsageError
+from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.ops import Tensor
 from tablm.ops.tape import Tape
 from tablm.training.gradients import value_and_grad
@@ -102,10 +103,13 @@ class Trainer(ABC):
         links = (gpu.Program.link(plan, self.arena) for plan in self._plans.values())
         self.programs = dict(zip(self._plans, await asyncio.gather(*links), strict=True))
 
-    def queue_step(self, batches: Sequence[Batch], rate: float, first: int) -> Outcome:
+    def queue_step(
+        self, batches: Sequence[Batch], rate: float, first: int, is_early: bool = False
+    ) -> Outcome:
         """Submit a whole step. It never waits, so a cancel cannot leave half of one.
 
-        `first` is the number of its first batch in the run, which decides the dropout.
+        `first` is the number of its first batch in the run, which decides the dropout. A step
+        that `is_early` will wait for others anyway, so it takes as few submits as it can.
         """
         counted, reads = np.array(list(map(self._counted, batches))), []
         shares = (counted / counted.sum()).astype(np.float32)
@@ -114,7 +118,7 @@ class Trainer(ABC):
                 self.arena.write(self._adding, np.array([index], np.float32))
             self.arena.write(self._seed, np.array([self.config.seed % 2**32, first + index], "u4"))
             self.arena.write(self._shares, shares[index])
-            self._run("gradients", batch)
+            self._run("gradients", batch, is_early)
             reads.append(self.arena.read(self._measures["loss"]))
         self.optimizer.learning_rate = rate
         self.programs["update"].run()
@@ -142,7 +146,8 @@ class Trainer(ABC):
             count += int(counted.sum())
         return {name: total / count for name, total in totals.items()}
 
-    def _run(self, program: str, batch: Batch) -> None:
+    def _run(self, name: str, batch: Batch, is_early: bool = False) -> None:
         self.arena.check()
         self._write(batch)
-        self.programs[program].run()
+        program = self.programs[name]
+        program.run(per_submit=len(program.dispatches) if is_early else DISPATCHES_PER_SUBMIT)
