@@ -140,7 +140,8 @@ def dispatch(
 
     Unless a `Shader` says otherwise, the grid's y axis must run over the rows of the batch, so that
     a program recorded for many tokens can be replayed for fewer. An output named "y" must be
-    written only through `store_y`, each quad once, so that later formulas can be folded into it.
+    written only through `store_y` (or its halves, `finish_y` and `put_y`), each quad once, so that
+    formulas can be folded into it.
     """
     if isinstance(kernel, str):
         step = Dispatch(kernel, grid, reads, writes, constants)
