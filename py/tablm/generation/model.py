@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
 from typing import Any, overload
 
-from tablm.arguments import check_callback, flag, in_order
+from tablm.arguments import Progress, check_progress, flag, in_order
 from tablm.engine import Engine
 from tablm.engine.adapter import Adapter
 from tablm.engine.sampling import Sampling
@@ -17,21 +17,13 @@ from tablm.generation import scoring
 from tablm.generation.chat import Chat
 from tablm.generation.drafters import SmallerModel, choose_drafter
 from tablm.generation.embedding import EmbeddingModel
-from tablm.generation.open_model import Edits, Prompt, check_tower_progress, refuse_tower_points
+from tablm.generation.open_model import Edits, Prompt, refuse_tower_points
 from tablm.generation.openai_shape import Exchange
 from tablm.generation.points import split_edits
+from tablm.generation.request import MOST_TOP, Request, each_choice, reusable
 from tablm.generation.saving import save
-from tablm.generation.scoring import Job, Progress, Score
-from tablm.generation.stream import (
-    MOST_TOP,
-    Completion,
-    LaterPrompt,
-    Request,
-    Stream,
-    TokenSource,
-    each_draw,
-    reusable,
-)
+from tablm.generation.scoring import Job, Score
+from tablm.generation.stream import Completion, LaterPrompt, Stream, TokenSource
 from tablm.generation.turns import Switches, Tools, Turns, has_any
 from tablm.models.recipe import recipe_of, wrong_use
 from tablm.tasks import together
@@ -39,7 +31,7 @@ from tablm.text import Tokenizer
 from tablm.text.schemas import Guides
 from tablm.text.template import ChatTemplate
 
-MOST_BEGUN = 128  # replies of one call, since each step looks at all that wait for a seat
+MOST_BEGUN = 128  # replies of one call, since each step looks at all that wait for a slot
 
 Prompts = list[str] | list[list[int]]
 
@@ -168,10 +160,10 @@ class Model(EmbeddingModel):
         """Like `generate`, yielding text as it comes. Its `progress` is that of `load_tower`."""
         return self._continue(prompt, [options])[0]
 
-    def _continue(self, prompt: object, draws: list[dict[str, Any]]) -> list[Stream]:
-        unseen = self._unseen(prompt, draws[0].get("images"), draws[0].get("image_tokens"))
+    def _continue(self, prompt: object, choices: list[dict[str, Any]]) -> list[Stream]:
+        unseen = self._unseen(prompt, choices[0].get("images"), choices[0].get("image_tokens"))
         ids = [] if unseen else self._ids(prompt)
-        return [self._start(ids, own | {"images": unseen}, continues=True) for own in draws]
+        return [self._start(ids, own | {"images": unseen}, continues=True) for own in choices]
 
     @overload
     async def generate(
@@ -197,14 +189,14 @@ class Model(EmbeddingModel):
         `images` is a list of pictures, and `image_tokens` the most tokens of each. They come before
         a text. Among ids, each takes the place of the model's marker: see docs/pictures.md.
         """
-        _check_progress(progress)
+        check_progress(progress, "done", "total")
         if has_any(images := options.get("images")):
             from tablm.generation.seeing import as_pictures
 
             options["images"] = as_pictures(images)  # so that all prompts read each one once
-        draws = [reusable(options)] if n is None else each_draw(options, n)
+        choices = [reusable(options)] if n is None else each_choice(options, n)
         prompts = prompt if _is_several(prompt) else [prompt]
-        streams = [stream for each in prompts for stream in self._continue(each, draws)]
+        streams = [stream for each in prompts for stream in self._continue(each, choices)]
         begun, done = asyncio.Semaphore(MOST_BEGUN), 0
 
         async def finish(stream: Stream) -> Completion:
@@ -234,7 +226,7 @@ class Model(EmbeddingModel):
         without its last token.
         """
         check_range("top", top, 0, MOST_TOP, whole=True)
-        _check_progress(progress)
+        check_progress(progress, "done", "total")
         jobs = list(map(self._job, in_order(pairs, "a list of (context, continuation) pairs")))
         if edit is None or not self._points.edits(edit):
             return await scoring.score(self._scheduler, jobs, int(top), progress)
@@ -272,7 +264,7 @@ class Model(EmbeddingModel):
         """
         stride = self.context // 2 if stride is None else stride
         check_range("stride", stride, 1, self.context - 1, whole=True)
-        _check_progress(progress)
+        check_progress(progress, "done", "total")
         texts = list(map(self._ids, text if _is_several(text) else [text]))
         if min(map(len, texts)) < 2:
             raise UsageError("Perplexity needs at least two tokens.")
@@ -315,7 +307,7 @@ class Model(EmbeddingModel):
         unseen, progress = options.pop("images", None), options.pop("progress", None)
         if (most := options.pop("image_tokens", None)) is not None:
             check_range("image_tokens", most, 1, math.inf, whole=True)
-        check_tower_progress(progress)
+        check_progress(progress, "bytes_loaded", "bytes_in_all")
         if not unseen:
             refuse_tower_points(edits)
             return None
@@ -336,8 +328,3 @@ class Model(EmbeddingModel):
 
 def _is_several(prompt: object) -> bool:
     return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Iterable)
-
-
-def _check_progress(progress: object) -> None:
-    if progress is not None:
-        check_callback("progress", progress, "done", "total")
