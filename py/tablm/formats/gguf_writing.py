@@ -22,8 +22,11 @@ class Encoded(NamedTuple):
     data: bytes
 
 
-def encode(values: Floats, kind: str) -> Encoded:
-    """As "F32", "F16" or "Q8_0". Vectors stay F32, and rows of no whole blocks become F16."""
+def encode(values: Floats, kind: str, random: "np.random.Generator | None" = None) -> Encoded:
+    """As "F32", "F16" or "Q8_0". Vectors stay F32, and rows of no whole blocks become F16.
+
+    With `random`, Q8_0 is rounded stochastically, so that each weight is right on average.
+    """
     if kind == "F32" or values.ndim == 1:
         return Encoded("F32", values.shape, values.astype("<f4").tobytes())
     if not np.abs(values).max() <= np.finfo(np.float16).max:
@@ -32,7 +35,10 @@ def encode(values: Floats, kind: str) -> Encoded:
         return Encoded("F16", values.shape, values.astype("<f2").tobytes())
     blocks = values.reshape(-1, 32)
     scales = np.abs(blocks).max(1, keepdims=True) / np.float32(127)
-    codes = np.rint(blocks / np.where(scales > 0, scales, 1)).astype(np.int8)
+    steps = blocks / np.where(scales > 0, scales, 1)
+    if random:
+        steps += random.random(steps.shape, np.float32) - 0.5
+    codes = np.rint(steps).clip(-127, 127).astype(np.int8)
     data = np.concatenate([scales.astype("<f2").view(np.int8), codes], axis=1)
     return Encoded("Q8_0", values.shape, data.tobytes())
 

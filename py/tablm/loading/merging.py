@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from tablm import browser
 from tablm.browser import JsValue
 from tablm.engine import Engine
@@ -26,12 +28,15 @@ async def merged(
     entries = [start[at.start : at.stop] for k, at in places.items() if not k.startswith(LEFT_OUT)]
     low_ranks = {f"{name}.weight": each for name, each in engine.overlay.low_ranks.items()}
     weights, infos, parts = engine.network.parameters(), [], []
+    # An adapter moves most weights by less than half a step of Q8_0. If they were Q8_0 before,
+    # rounding to the nearest would put them back where they were.
+    random = np.random.default_rng(0)
     for name, info in tensors.items():
         if name not in low_ranks:
             parts.append(await whole.blob(info.offset, info.nbytes))
         else:
             async for rows in weight_rows(engine, weights[name], low_ranks[name]):
-                encoded = gguf_writing.encode(rows, kind)
+                encoded = gguf_writing.encode(rows, kind, random)
                 parts.append(browser.blob([encoded.data]))
             info = replace(info, type=encoded.type)
         infos.append(info)
