@@ -156,6 +156,19 @@ async def test_steering_acts_on_what_is_exposed_and_refuses_the_rest():
     await run.close()
 
 
+async def test_a_network_may_call_its_layers_blocks():
+    def call(net, x, _):
+        return net.embed.as_head(nn.expose("layer.0", net.blocks[0](x)))
+
+    run = await pretrain(call, blocks=lambda _: [square()])
+    assert run.model.config.layers == 1
+    plain = await run.model.activations([1, 2], inside=0)
+    await run.model.steer({0: normal(WIDTH)})
+    steered = await run.model.activations([1, 2])
+    assert error(steered["layer.0"], plain["layer.0"] + normal(WIDTH)) < 1e-5
+    await run.close()
+
+
 async def test_a_file_in_which_tied_weights_were_trained_apart_opens_as_it_was_saved():
     """The first release gave each holder of a weight its own copy."""
 

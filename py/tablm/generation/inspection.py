@@ -14,7 +14,7 @@ from tablm.generation import stepping
 from tablm.generation.feeding import Feed, paced_rows, pass_end
 from tablm.gpu.trace import ROWS_PER_LAYER
 from tablm.gpu.view import round_up
-from tablm.nn.network import checked_logits
+from tablm.nn.network import blocks_of, checked_logits
 from tablm.ops import Tensor
 from tablm.ops.matmul import product
 from tablm.ops.tape import like
@@ -32,7 +32,7 @@ class Activations:
 
     def __call__(self, network: nn.Network, batch: nn.Batch) -> dict[str, gpu.View]:
         logits, trace = stepping.logits(network, batch), gpu.Trace.current()
-        inner = {} if self.inside is None else network.blocks()[self.inside].insides(trace)
+        inner = {} if self.inside is None else blocks_of(network)[self.inside].insides(trace)
         return {
             **trace.named,
             **logits,

@@ -28,6 +28,7 @@ from tablm.generation.points import (
 )
 from tablm.generation.scheduler import Scheduler
 from tablm.generation.turns import has_any
+from tablm.nn.network import blocks_of
 from tablm.text import Tokenizer
 
 if TYPE_CHECKING:
@@ -210,7 +211,7 @@ class OpenModel:
     ) -> dict[str, Array]:
         self._check_logits(rows)
         if inside is not None:
-            if not (blocks := self.engine.network.blocks()):
+            if not (blocks := blocks_of(self.engine.network)):
                 raise UsageError(f"{self.name} keeps no list of layers to look inside.")
             check_range("inside", inside, 0, len(blocks) - 1, whole=True)
         function = inspection.Activations(None if inside is None else int(inside))
@@ -242,7 +243,7 @@ class OpenModel:
 
     def _steering_vector(self, layer: int, vector: ArrayLike) -> tuple[str, NDArray[np.float32]]:
         self._exposed = self._exposed or inspection.exposed_widths(self.engine)
-        last = max(len(self.engine.network.blocks()) - 1, 0)
+        last = max(len(blocks_of(self.engine.network)) - 1, 0)
         if f"layer.{layer}" not in self._exposed or isinstance(layer, str):
             check_range("A layer", layer, 0, last, whole=True)
             raise UsageError(

@@ -16,6 +16,7 @@ from tablm.engine import Engine
 from tablm.errors import UsageError, shown
 from tablm.generation import stepping
 from tablm.models.recipe import recipe_of
+from tablm.nn.network import blocks_of
 from tablm.ops import Tensor
 
 Array = NDArray[np.float32]
@@ -110,7 +111,7 @@ class Points(PointNames):
         q, k = "layer.*.q", "layer.*.k"
         sizes = size("embed", 0), size(q, 0), size(k, 0), size(q, 1), size("layer.*.neurons", 0)
         limits = network.vocab_size, network.trained_context
-        return ModelConfig(network.architecture, len(network.blocks()), *sizes, *limits)
+        return ModelConfig(network.architecture, len(blocks_of(network)), *sizes, *limits)
 
     def shape(self, name: str, rows: int, keys: int) -> tuple[int, ...]:
         return (

@@ -13,6 +13,7 @@ from tablm.lab import insides
 from tablm.lab.common import Progress, check_model, checked_progress
 from tablm.lab.metrics import compare, compare_logits
 from tablm.lab.reference import DEFAULT, Reference, open_reference
+from tablm.nn.network import blocks_of
 
 TOP_K = 10
 # The relative error that a sound model stays under, by the bits of its coarsest weights.
@@ -38,7 +39,7 @@ async def diff(
     """
     check_model(model)
     show, network = checked_progress(progress), model.engine.network
-    count = len(network.blocks())
+    count = len(blocks_of(network))
     if layer is not None:
         check_range("layer", layer, 0, count - 1, whole=True)
     if tolerance is None:

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tablm import nn
+from tablm.nn.network import blocks_of
 
 # In the order of computing: a label, transformers' name, and ours. The first of ours that exists
 # counts, as Llama's "post-attention" norm is the one before its MLP.
@@ -51,7 +52,7 @@ def pairs(
 
 def _unshuffled(network: nn.Network, layer: int, values: NDArray[Any]) -> NDArray[Any]:
     """A Llama GGUF has the rows of q and k reordered, so that RoPE's pairs are neighbours."""
-    config = getattr(getattr(network.blocks()[layer], "attention", None), "config", None)
+    config = getattr(getattr(blocks_of(network)[layer], "attention", None), "config", None)
     if config and hasattr(config, "rotation") and config.rotation.interleaved:
         return values.reshape(-1, config.head_size // 2, 2).swapaxes(1, 2)
     return values

@@ -101,6 +101,11 @@ class Network(Module):
         return UnsupportedError(f"The architecture {type(self).__name__} does not define `{part}`.")
 
 
+def blocks_of(network: Network) -> list[Module]:
+    """Asks the class, as many networks hide its method behind an attribute named `blocks`."""
+    return type(network).blocks(network)
+
+
 def checked_logits(network: Network, logits: object, rows: int) -> Tensor:
     """A head may be wider than the vocabulary, as some are for speed, but never narrower."""
     if not isinstance(logits, Tensor) or logits.rows != rows or logits.width < network.vocab_size:
