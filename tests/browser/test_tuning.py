@@ -178,6 +178,17 @@ async def test_a_pin_reaches_a_loaded_model_and_outlasts_the_page(models, monkey
     assert in_force(await tablm.lab.tune(pin={"exact": None}), "exact") == ("plain", "profile")
 
 
+@fresh
+async def test_a_tab_neither_lifts_nor_brings_back_the_pins_of_another():
+    first, second = [tuner.Tuner(await gpu.device()) for _ in range(2)]
+    await first.pin({"norm": "naive"})
+    await second.pin({"norm": None, "sampling": "naive"})
+    await first.pin({"attention": "naive"})
+    assert [entry["pins"] for entry in (await shelf.read()).values()] == [
+        {"sampling": "naive", "attention": "naive"}
+    ]
+
+
 @pytest.mark.parametrize(
     ("pin", "cause"),
     [

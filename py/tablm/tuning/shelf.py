@@ -23,10 +23,12 @@ async def read() -> dict[str, Any]:
         raise FormatError(f"{FILE} in the browser's storage is damaged.") from None
 
 
-async def write(device: str, entry: dict[str, Any]) -> None:
+async def write(device: str, entry: dict[str, Any], new_pins: dict[str, str | None]) -> None:
     try:
         devices = await read()
     except FormatError:
         devices = {}
+    pins = devices.get(device, {}).get("pins", {}) | new_pins
+    entry = entry | {"pins": {job: variant for job, variant in pins.items() if variant}}
     async with (await Folder.root()).writing(FILE) as stream:
         await stream.write(json.dumps({**stamp("tuning"), "devices": devices | {device: entry}}))

@@ -88,7 +88,7 @@ class Tuner:
             if variant is not None and (problem := await self._problem(job, variant)):
                 raise (UnsupportedError if variant in pinnable(job) else UsageError)(problem)
         self.pins = {job: variant for job, variant in {**self.pins, **pins}.items() if variant}
-        await self._save()
+        await self._save(pinned=pins)
 
     async def check_anew(self, variant: str) -> str | None:
         """For one that has just been written or changed. Gives its first problem."""
@@ -99,7 +99,7 @@ class Tuner:
     async def reset(self) -> None:
         async with self._lock:
             self.pins, self.trials, self.unfinished, self._opened = {}, [], False, True
-            await self._save()
+            await self._save(pinned=JOBS)
 
     async def _open(self) -> None:
         if self._opened:  # without waiting for a tuning
@@ -155,13 +155,16 @@ class Tuner:
     def _note(self, trial: Trial) -> None:
         self._checks[trial.job, trial.variant] = trial
 
-    async def _save(self) -> None:
-        """A user's own variant is gone after a reload, so nothing of it is kept."""
+    async def _save(self, pinned: Collection[str] = ()) -> None:
+        """A user's own variant is gone after a reload, so nothing of it is kept.
+
+        Only the pins of the jobs just `pinned` are written: another tab may have changed the rest.
+        """
         trials = [asdict(trial) for trial in self.trials if trial.variant not in CUSTOM]
-        pins = {job: variant for job, variant in self.pins.items() if variant not in CUSTOM}
+        pins = {job: None if self.pins.get(job) in CUSTOM else self.pins.get(job) for job in pinned}
         try:
-            entry = {"pins": pins, "trials": trials, "timed_with": self._software}
-            await shelf.write(self._key, entry | {"unfinished": self.unfinished})
+            entry = {"trials": trials, "timed_with": self._software, "unfinished": self.unfinished}
+            await shelf.write(self._key, entry, pins)
             self.storage_problem = None
         except Error as problem:
             self.storage_problem = str(problem)
