@@ -200,6 +200,8 @@ async def test_a_shape_mistake_names_the_line_and_both_shapes():
         (lambda x, y: (x + 1).numpy(), Y, "no values that Python can reach"),
         (lambda x, y: x.assign(X), Y, "assign a tensor"),
         (lambda x, y: nn.Linear(5, 2)(x), Y, "tablm.trainable"),
+        (lambda x, y: nn.Linear(5, 2)(X), Y, "not ndarray.*tablm.jit"),
+        (lambda x, y: ops.relu(X), Y, "not ndarray.*tablm.jit"),
     ],
 )
 async def test_mistakes_are_named(mistake, argument, cause):

@@ -11,7 +11,7 @@ from tablm.gpu.view import ceil_div
 from tablm.ops.launch import THREADS, on_software
 from tablm.ops.matmul import add_splits, product
 from tablm.ops.tape import Columns, NoGradient, like, remember
-from tablm.ops.tensor import Tensor
+from tablm.ops.tensor import Tensor, check_tensors
 
 MOST_SPLITS = 64
 COLUMN_TEAM = 2, 128  # the quads and the rows that a workgroup adds up at a time
@@ -48,6 +48,7 @@ def _gradient(
 
 
 def _apply(expression: str, *operands: Tensor, into: Tensor | None = None) -> Tensor:
+    check_tensors(*operands)
     y = into or like(operands[0])
     for operand in operands:
         if operand.dtype == "U32":

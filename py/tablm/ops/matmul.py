@@ -7,13 +7,14 @@ from tablm.ops import naive
 from tablm.ops.launch import THREADS, one_thread_each
 from tablm.ops.matvec import matvec, suits_matvec
 from tablm.ops.tape import activation, like, remember
-from tablm.ops.tensor import Tensor
+from tablm.ops.tensor import Tensor, check_tensors
 from tablm.ops.tilings import Product, Tiling
 from tablm.ops.variants import choose_tiling, job_of
 
 
 def matmul(x: Tensor, w: Tensor) -> Tensor:
     """x · wᵀ, for x of [rows, inputs] and w of [outputs, inputs] in any weight type."""
+    check_tensors(x, w)
     if x.width != w.width:
         raise UsageError(f"{x} cannot be multiplied by the transpose of {w}.")
     y = activation((x.rows, w.rows))

@@ -149,6 +149,15 @@ def _combine(a: Tensor | float, operator: str, b: Tensor | float) -> Tensor:
     return combine(a, operator, b)
 
 
+def check_tensors(*values: object) -> None:
+    for value in values:
+        if not isinstance(value, gpu.View):
+            raise UsageError(
+                f"Ops and layers take tensors, not {type(value).__name__}. An array becomes one as "
+                "an argument of a function under `tablm.jit`: `await tablm.jit(layer)(array)`."
+            )
+
+
 def as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (shape[0] * shape[1], shape[2]) if len(shape) == 3 else shape
 
