@@ -86,5 +86,7 @@ def test_a_heat_maps_labels_stay_text(capsys):
     assert texts == ["a", *["<b>&", "·raven\\n", "\\x00"] * 2]
     assert [each.get("fill") for each in picture.iterfind("{*}rect")][1:3] == ["#f7f7f3", "#175aa0"]
     assert capsys.readouterr().out == "blue is -2, white 0, red 2\n"
+    Display(shown.append).heatmap([[0.5, 0.25]])
+    assert capsys.readouterr().out == "white is 0, red 0.5\n"
     with pytest.raises(tablm.UsageError, match="columns has 3 entries, for 2"):
         Display(shown.append).heatmap([[0, 1]], columns=labels)

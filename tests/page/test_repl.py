@@ -263,7 +263,7 @@ def test_plots_and_pictures(app):
 
 # What each example must show on the tiny model.
 EXAMPLES = {
-    "Lesson 1: follow a token": r"(?s) +\d+  .*blue is .*\d\.\d%  .*agree: True\n",
+    "Lesson 1: follow a token": r"(?s) +\d+  .*white is 0, red .*\d\.\d%  .*agree: True\n",
     "Lesson 2: write a GPT and train it": r"(?s).*The loss went from [56]\.\d+ to [23]\.\d+\n.*",
     "Lesson 3: find an induction head": r"(?s).*is head \d+ of layer\.\d+.*without them.*\d\n",
     "Lesson 4: make a matmul fast": r"(\w+ +right: True +[\d,.]+ GFLOP/s\n){3}",
@@ -273,7 +273,7 @@ EXAMPLES = {
     "Steer a reply": r"(?s) *0\.0 .*-0\.3 .*",
     "Ask for a dataclass": r"Bird\(name=.*, can_fly=(True|False), size='\w+'\)",
     "Enter a matmul in the tuner": r"(?s).*mine.*",
-    "Patch activations from one prompt into another": r"(?s).*blue is .*",
+    "Patch activations from one prompt into another": r"(?s).* 0, red .*",
 }
 
 

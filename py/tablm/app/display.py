@@ -193,7 +193,8 @@ def _colours(array: NDArray[Any]) -> tuple[NDArray[np.uint8], str]:
     reach = float(np.abs(array[finite].astype(float)).max(initial=0)) or 1.0
     shares = np.where(finite, array / reach, 0)
     colours = np.stack([np.interp(shares, (-1, 0, 1), each) for each in LOW_TO_HIGH.T], -1)
-    legend = f"blue is {-reach:.3g}, white 0, red {reach:.3g}"
+    blue = f"blue is {-reach:.3g}, white" if (shares < 0).any() else "white is"
+    legend = f"{blue} 0, red {reach:.3g}"
     legend += "" if finite.all() else ", black NaN or infinity"
     return (colours * finite[..., None]).astype(np.uint8), legend
 
