@@ -161,7 +161,8 @@ async def test_a_network_may_call_its_layers_blocks():
         return net.embed.as_head(nn.expose("layer.0", net.blocks[0](x)))
 
     run = await pretrain(call, blocks=lambda _: [square()])
-    assert run.model.config.layers == 1
+    config = run.model.config
+    assert (config.architecture, config.layers, config.width) == ("own", 1, WIDTH)
     plain = await run.model.activations([1, 2], inside=0)
     await run.model.steer({0: normal(WIDTH)})
     steered = await run.model.activations([1, 2])

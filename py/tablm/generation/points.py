@@ -109,9 +109,12 @@ class Points(PointNames):
             return next((self._shapes[n][axis] for n in fnmatch.filter(self._shapes, wanted)), None)
 
         q, k = "layer.*.q", "layer.*.k"
-        sizes = size("embed", 0), size(q, 0), size(k, 0), size(q, 1), size("layer.*.neurons", 0)
+        own = network.shape  # a user's network need not expose its embedding
+        name = own.architecture if own else network.architecture
+        width = size("embed", 0) or (own.width if own else None)
+        sizes = width, size(q, 0), size(k, 0), size(q, 1), size("layer.*.neurons", 0)
         limits = network.vocab_size, network.trained_context
-        return ModelConfig(network.architecture, len(blocks_of(network)), *sizes, *limits)
+        return ModelConfig(name, len(blocks_of(network)), *sizes, *limits)
 
     def shape(self, name: str, rows: int, keys: int) -> tuple[int, ...]:
         return (
