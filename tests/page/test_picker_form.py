@@ -78,6 +78,8 @@ def test_a_warning_shows_in_the_picker_alone_and_each_time(app, alert, tiny):
     app.run("tablm.load = warning_load.__wrapped__")
     expect(app.repl.locator(".stderr")).to_have_count(0)
     assert "UserWarning: Mine" in app.run("warnings.warn('Mine')")
+    shown = app.run("await tablm.finetune(model, [{'text': 'a b c', 'spare': 1}], context=2)")
+    assert shown.startswith("UserWarning: In the list, the field 'spare' is not used.")
     button(app.repl, "Clear").click()
 
 

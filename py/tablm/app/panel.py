@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -110,12 +111,15 @@ def route_warnings() -> None:
     at_the_prompt = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
-        panel = _caller.get(None)
-        if not (panel and panel.shows_warnings and issubclass(category, UserWarning)):
+        panel, is_advice = _caller.get(None), issubclass(category, UserWarning)
+        if is_advice and panel and panel.shows_warnings:
+            if str(message) not in panel.warnings:
+                panel.warnings = [*panel.warnings, str(message)]
+                panel.draw()
+        elif is_advice and where[0].startswith(tablm.__path__[0]):  # a line of ours tells nothing
+            print(f"{category.__name__}: {message}", file=sys.stderr)
+        else:
             at_the_prompt(message, category, *where, **more)
-        elif str(message) not in panel.warnings:
-            panel.warnings = [*panel.warnings, str(message)]
-            panel.draw()
 
     warnings.showwarning = show
     # Python would show each only once, though the action may be done again.
