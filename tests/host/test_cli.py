@@ -143,9 +143,12 @@ def test_open_reads_files_and_what_is_written_reaches_out(tmp_path, browser):
     (tmp_path / "data/deep").mkdir(parents=True)
     (tmp_path / "data/deep/é #1.bin").write_bytes(b"x" * 2_999_998 + b"\xff\0")
     (tmp_path / "data/empty").touch()
+    (tmp_path / "data/inner").symlink_to("empty")
+    (tmp_path / "data/outer").symlink_to("../files.py")
     done = tablm(tmp_path, "run", "files.py", "--files=data", "--out=saved", f"--browser={browser}")
-    lines = ["['deep', 'empty'] ''", r"b'\xff\x00' 3000000", "refused", "refused"]
+    lines = ["['deep', 'empty', 'inner'] ''", r"b'\xff\x00' 3000000", "refused", "refused"]
     assert (done.stdout.splitlines(), done.returncode) == (lines, 1), done.stderr
+    assert "links out of data, such as data/outer" in done.stderr
     assert sorted(path.name for path in (tmp_path / "saved").iterdir()) == ["notes.txt", "results"]
     assert (tmp_path / "saved/notes.txt").read_text() == "kept"
     assert np.load(tmp_path / "saved/results/a.npy").tolist() == [0, 1, 2]

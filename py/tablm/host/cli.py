@@ -62,7 +62,8 @@ def run(options: argparse.Namespace) -> int:
         session.call("tablm.host.guest:restrict_gpu", options.without, options.default_limits)
         say(f"adapter: {session.call('tablm.host.guest:describe_gpu', timeout=120)}")
         session.call("tablm.host.guest:write_files", "/script", modules)
-        session.call("tablm.host.guest:show_files", _listing(options.files))
+        if options.files:
+            session.call("tablm.host.guest:show_files", _listing(options.files))
         argv = [str(script), *options.arguments]
         status = session.call("tablm.host.guest:run_script", f"/script/{script.name}", argv)
         all_saved = session.call("tablm.host.guest:save_written")
@@ -101,18 +102,23 @@ def api(options: argparse.Namespace) -> int:
     return 0
 
 
-def _listing(folder: Path | None) -> list[str]:
+def _listing(folder: Path) -> list[str]:
     """Those nearest to the top first, in case there are too many."""
-    files, folders = list[str](), [folder] if folder else []
+    files, folders = list[Path](), [folder]
     for each in folders:
         with contextlib.suppress(OSError):  # a folder that may not be read has nothing to show
             for path in sorted(each.iterdir()):
                 folders += [path] if path.is_dir() and not path.is_symlink() else []
-                files += [path.relative_to(folders[0]).as_posix()] if path.is_file() else []
+                files += [path] if path.is_file() else []
         if len(files) > MOST_LISTED:
             say(f"open() sees only the first {MOST_LISTED:,} files of {folder}.")
             break
-    return files[:MOST_LISTED]
+    # Opening a listed file that the server refuses would crash Python.
+    root, files = folder.resolve(), files[:MOST_LISTED]
+    refused = {f for f in files if not (f.resolve().is_relative_to(root) and os.access(f, os.R_OK))}
+    if refused:
+        say(f"files/ leaves out unreadable files and links out of {folder}, such as {min(refused)}")
+    return [file.relative_to(folder).as_posix() for file in files if file not in refused]
 
 
 def _profile_server(site: Site, profile: Path) -> Server:
@@ -174,7 +180,8 @@ def _features(text: str) -> list[str]:
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="tablm", description=tablm.__doc__)
+    summary = "Run, inspect and train language models in a browser tab."
+    parser = argparse.ArgumentParser(prog="tablm", description=summary)
     parser.add_argument("--version", action="version", version=f"tablm {tablm.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
