@@ -80,7 +80,8 @@ async def test_each_refusal_of_the_hub_is_explained(hub, models, monkeypatch):
         ("own/absent", "401.*no such repository, or it is private"),
         ("own/text", "no model in own/text"),
         (f"{hub}/own/tiny/tree/v2", "404.*no such branch"),
-        (f"{hub}/own/tiny/blob/main/absent.gguf", "404.*Check the address"),
+        (f"{hub}/own/tiny/blob/main/absent.gguf", r"404.*gguf\. Check the address"),
+        ("/models/on/my/disk.gguf", "404.*by its path.*--files"),
     ]:
         with pytest.raises(tablm.SourceError, match=cause):
             await tablm.load(source)

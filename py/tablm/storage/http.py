@@ -22,6 +22,10 @@ SILENCE_SECONDS = 30.0
 LONGEST_WAIT = 60.0  # that a server may ask for
 TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
+_NO_PATHS = (
+    "A page cannot open a file by its path: pick it, or give its folder to `--files` and write "
+    "files/NAME. A link out of that folder is not followed."
+)
 _TRANSFER = Script("transfer.js")
 _on_retry: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar("on_retry")
 
@@ -211,9 +215,11 @@ class Client:
             return SourceError(f"{answered} {advice}")
         if status in (404, 410):
             names = ", ".join(n for n, (at, _) in hub.SHORT_NAMES.items() if at not in reply.url)
-            return MissingFileError(
-                answered, advice=f"Check the address, or give a short name: {names}."
-            )
+            advice = f"Check the address, or give a short name: {names}."
+            # A path on disk reads as a relative URL, and so ends up at `tablm serve`.
+            if not on_hub and urlsplit(reply.url).hostname in ("127.0.0.1", "localhost"):
+                advice = f"{_NO_PATHS} {advice}"
+            return MissingFileError(answered, advice=advice)
         if status in (401, 403):
             kind = MissingFileError if status == 403 else SourceError  # S3 says 403 for 404
             return kind(f"{answered} It may need a login: download the file and pick it.")
@@ -243,7 +249,7 @@ def _unreachable(url: str, failure: str, reached: bool) -> str:
     if page == "blob:" and not parts.scheme:
         advice = "A worker made from a blob has no address to start from: give the whole URL."
     elif parts.scheme not in ("http", "https", "blob", "data"):
-        advice = "A page cannot open a file by its path: pick it, or use `--files`."
+        advice = _NO_PATHS
     elif "@" in parts.netloc:
         advice = "A page may not read an address that holds a login: download the file and pick it."
     elif not getattr(scope.navigator, "onLine", True):
