@@ -55,4 +55,6 @@ def test_a_closed_tab_a_second_tab_a_full_disk_and_no_network(chromium, hub, fak
         fake_hub.log = []
         offline = open_tab(context, f"{server.url}sub/#repl", errors)
         assert offline.run(load + write).endswith(right)
+        reader = "from tablm.packages import require\n(await require('pypdf', '')).PdfReader"
+        assert offline.run(reader).endswith("PdfReader'>")
         assert not fake_hub.log

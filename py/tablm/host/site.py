@@ -105,7 +105,8 @@ def _manifest(written: list[str]) -> bytes:
         module: [f"packages/{module}/{name}" for name, _ in files_under(late_folder() / module)]
         for module in LATE_WHEELS
     }
-    files += packages["chardet"]  # Parquet's library is too large to store for every visitor.
+    # Parquet's library is too large to store for every visitor.
+    files += packages["chardet"] + packages["pypdf"]
     manifest = {"version": 1, "wheel": WHEEL_NAME, "packages": packages, "files": files}
     return json.dumps(manifest | {"written": written}, indent=1).encode()
 
