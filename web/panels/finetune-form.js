@@ -42,7 +42,7 @@ const MARKUP = `
     <label class="wide">Run name <input data-part="name" placeholder="auto" ${CODE}></label>
   </div>
   <label class="check"><input data-part="skip" data-name="skip_long" type="checkbox">Leave out examples that exceed the context</label>
-  <label class="check"><input data-part="keep" type="checkbox" checked>Save this run in the browser</label>`;
+  <label class="check"><input data-part="keep" type="checkbox" checked>Save the run in this browser</label>`;
 
 /** Draws the fields in `root`. Returns `read()` for their values, and `take(files)` for a drop. */
 export function createFinetuneForm(root, python) {
