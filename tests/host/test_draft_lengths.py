@@ -34,24 +34,24 @@ class Simulation:
     async def program(self, function, rows):
         self.programs.add((function, rows))
 
-    async def reply(self, source, chance, tokens=512, sequences=1):
+    async def reply(self, source, chance, tokens=512, sequences=1, burst=1):
         """Gives its speed beside plain decoding's, and how often each number of rows was taken."""
         members = [Drafting(DraftChoice(source, asked=False)) for _ in range(sequences)]
         requests = [
-            SimpleNamespace(drafting=each, draws=each.choice, most_rows=lambda _: 512)
+            SimpleNamespace(drafting=each, config=each.choice, most_rows=lambda _: 512)
             for each in members
         ]
         start, done, in_flight, taken = self.now, 0, deque(), Counter()
         while done < tokens * sequences:
             while len(in_flight) < 4:
                 in_flight.append(kind := self.lengths.choose(requests))
-                for each in members:
+                for each in members * burst:
                     each.note_step(kind.rows)
             kind = in_flight.popleft()
-            self.now += 0.01 * (1 + self.row_cost * (kind.rows - 1))
-            self.lengths.note_read(kind, members[0])
+            self.now += burst * 0.01 * (1 + self.row_cost * (kind.rows - 1))
+            self.lengths.note_read(kind, members[0], burst)
             offered, taken[kind.rows] = kind.rows - (source == Source.HEAD), taken[kind.rows] + 1
-            for each in members:
+            for each in members * burst:
                 matched = next((n for n in range(offered) if self.luck.random() > chance), offered)
                 each.note_verdict(kind.rows, offered, matched)
                 done += 1 + min(matched, kind.rows - 1)
@@ -99,3 +99,10 @@ async def test_nothing_is_compiled_before_it_would_have_paid(monkeypatch):
 async def test_a_batch_keeps_to_the_rows_of_a_matvec(sequences, most, monkeypatch):
     _, taken = await Simulation(monkeypatch, 0.05).reply(Source.HEAD, 0.95, 300, sequences)
     assert max(taken) == most
+
+
+@synchronous
+async def test_each_step_of_a_burst_counts_towards_compiling(monkeypatch):
+    gpu = Simulation(monkeypatch, row_cost=0.1)
+    await gpu.reply(Source.NGRAMS, 1, tokens=128, burst=8)
+    assert gpu.programs

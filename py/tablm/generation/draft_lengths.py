@@ -49,7 +49,7 @@ class DraftLengths:
         self._row_costs: dict[Kind, tuple[float, int]] = {}  # each with the step that it ends at
         self._steps, self._last_read = 0, 0.0
         self._last: tuple[Kind, Hashable] | None = None
-        self._forgone = 0.0  # seconds, for want of a program
+        self._forgone = self._forgone_a_step = 0.0  # seconds, for want of a program
         self._refused: set[Kind] = set()
         self.compiling: asyncio.Future[None] | None = None
 
@@ -57,6 +57,7 @@ class DraftLengths:
         """The time between two reads of one kind is all that its steps cost, Python's part too."""
         before, self._last_read = self._last_read, time.perf_counter()
         self._steps += steps
+        self._forgone += steps * self._forgone_a_step  # one choice may serve a burst of steps
         if self._last == (kind, run):
             seconds, known = (self._last_read - before) / steps, self._times.get(kind)
             if not known or self._steps - known.last_step > STALE_AFTER:
@@ -69,7 +70,7 @@ class DraftLengths:
 
     def choose(self, members: Sequence[Decoding]) -> Kind:
         """For the next step of these requests."""
-        plain = Kind(1 << (len(members) - 1).bit_length())
+        plain, self._forgone_a_step = Kind(1 << (len(members) - 1).bit_length()), 0
         drafting = [
             each.drafting for each in members if each.drafting and each.drafting.draft != []
         ]
@@ -136,7 +137,7 @@ class DraftLengths:
             return best
         chosen = max(ready, key=gains.__getitem__)
         gain = 1 if chosen == plain else gains[chosen]
-        self._forgone += (self._seconds(chosen) or 0) * (1 - gain / gains[best])
+        self._forgone_a_step = (self._seconds(chosen) or 0) * (1 - gain / gains[best])
         if chosen != best and self._forgone > WORTH_COMPILING and not self.compiling:
             self.compiling = asyncio.ensure_future(self._compile(best, members))
         return chosen
