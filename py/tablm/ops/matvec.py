@@ -87,10 +87,16 @@ def choose_lanes(w: Tensor, runs: int, *, rounds: bool, wide: bool) -> int:
     if rounds and wide:  # as many as fill a large GPU, if each has a piece and none too many
         filling = _power_up_to(BUSY_RUNS // runs // w.rows)
         lanes = min(max(filling, _power_from(ceil_div(count, 9))), _power_from(count))
+        lanes = min(lanes, 16) if _has_dear_prologue(w) else lanes
     else:  # the smallest matrices are read in one turn
         at_once = w.width <= 512 or (wide and runs > 1 and weights < 2 * TINY)
         lanes = _power_from(ceil_div(count, 1 if at_once else 3))
     return min(max(lanes, MATVEC_ROWS), 16 if not wide else 64 if weights >= LARGE else 128)
+
+
+def _has_dear_prologue(w: Tensor) -> bool:
+    """Each workgroup repeats the norms of a long x, so there had better be few workgroups."""
+    return 2048 < w.width < 4096 and w.rows >= 2048 and w.rows * w.width < LARGE
 
 
 def _power_from(count: int) -> int:
@@ -133,7 +139,8 @@ def choose_matvec(x: Tensor, w: Tensor) -> MatVec:
     if not rounds:
         return plan(256 if layout.quantized and folds else 128, w_rows=4, ahead=1)
     # Fewer and larger workgroups repeat the prologue less often.
-    return plan(128 if not folds else 256 if w.width <= 8192 else 512, w_rows=2, ahead=0)
+    is_large = w.width > 8192 or (_has_dear_prologue(w) and w.rows >= 4096)
+    return plan(128 if not folds else 512 if is_large else 256, w_rows=2, ahead=0)
 
 
 def matvec(x: Tensor, w: Tensor, y: Tensor, first_quad: int) -> None:
