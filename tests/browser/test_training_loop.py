@@ -85,6 +85,23 @@ async def test_only_quick_steps_that_nobody_watches_are_queued_far_ahead(trainin
     assert outcomes[0] == outcomes[1] == outcomes[2]
 
 
+async def test_a_timed_save_behind_queued_steps_keeps_the_last_evaluation(training, monkeypatch):
+    monkeypatch.setattr("tablm.training.run.QUEUED_SECONDS", 1e9)
+    async with started(training, name="queued", eval_every=4) as run:
+
+        def then_due(*arguments, real=run._trainer.queue_step):
+            if run.step == 3:
+                run._saved_at = -math.inf
+            return real(*arguments)
+
+        monkeypatch.setattr(run._trainer, "queue_step", then_due)
+        await run.train(4)
+        await run.discard()
+        again = await tablm.pretrain(name="queued")
+        await again.discard()
+        assert [each.step for each in again.evaluations] == [4]
+
+
 async def test_break_saves(training):
     async with started(training, name="left") as run:
         async for step in run.steps():

@@ -79,7 +79,7 @@ class Run(ABC):
 
     @property
     def step(self) -> int:
-        """The steps that the weights have had. Inside `steps`, the GPU may be one ahead."""
+        """The steps that the weights have had. While it trains, `history` may be a few behind."""
         return len(self.history) + len(self._in_flight)
 
     @property
@@ -246,7 +246,7 @@ class Run(ABC):
             )
         for look in looks:
             await look()
-        if saves and self._store:
+        if saves and self._store and not self._in_flight:  # or it would lack a later step's looks
             await self._checkpoint(self._store)
 
     def _looks_due(self, number: int) -> list[Callable[[], Awaitable[object]]]:
