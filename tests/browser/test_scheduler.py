@@ -212,7 +212,7 @@ async def test_a_gpu_that_refuses_a_wide_pass_gets_narrower_ones(models):
 
 async def test_a_cache_in_q8_0_is_half_as_large_and_nearly_right(models):
     expected, sizes = await golden(models, "llama"), []
-    for kv in "F16", "Q8_0":
+    for kv in "F16", "q8_0":
         model = await tablm.load(f"{models}llama.gguf", precision="exact", context=128, kv=kv)
         sizes.append(model.engine.cache.bytes_held)
     assert sizes[1] < 0.65 * sizes[0]

@@ -53,6 +53,7 @@ def api(tool_user, searchers, tmp_path_factory):
     script.write_text(NOTING_ITS_PID.format(note=note, chromium=find_browser("chromium")))
     script.chmod(0o755)
     options = "--port=0", "--precision=exact", f"--key={KEY}", f"--allow-origin={PAGE}/"
+    options += ("--kv=f32",)
     models = tool_user, searchers / "bert"
     with started(folder, "api", *models, *options, TABLM_CHROMIUM=str(script)) as process:
         address = re.search(r"http://127\.0\.0\.1:(\d+)/v1", process.stdout.readline())

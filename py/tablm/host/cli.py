@@ -236,8 +236,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     add("--context", type=int, metavar="N", help="the most tokens of a prompt and its reply")
     add("--precision", choices=("fast", "exact"), default="fast")
-    add("--quantize", choices=QUANTIZED_AT_LOAD, help="round a file of floats to this type")
-    add("--kv", choices=KV_TYPES, help="the type of the KV cache")
+    add("--quantize", type=str.upper, choices=QUANTIZED_AT_LOAD, help="round floats to this type")
+    add("--kv", type=str.upper, choices=KV_TYPES, help="the type of the KV cache")
     add("--drafter", default="auto", help="auto, none, or a trained drafter, named as a MODEL is")
     add("--mmproj", default="auto", help="auto, none, or the file with which a MODEL sees pictures")
 

@@ -46,7 +46,7 @@ class _Options:
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, ("fast", "exact"))
-        check_choice("kv", self.kv, (None, *KV_TYPES))
+        _kv_type(self.kv)
         if self.quantize is not None:
             _quantization(self.quantize)
         optional_flag("low_memory", self.low_memory)
@@ -193,6 +193,12 @@ def _tower(source: object, token: str | None, cache: bool) -> Mmproj:
     return functools.partial(locate, source, token, cache=cache, companion=is_tower)
 
 
+def _kv_type(name: str | None) -> str | None:
+    kind = name.strip().upper() if isinstance(name, str) else name
+    check_choice("kv", kind, (None, *KV_TYPES))
+    return kind
+
+
 def _quantization(name: object) -> str:
     if (kind := str(name).strip().upper()) not in QUANTIZED_AT_LOAD:
         raise UsageError(
@@ -213,9 +219,9 @@ def _placement(files: ModelFiles, contents: Contents, options: _Options) -> Plac
     kind = _quantization(wanted) if wanted else None
     if kind and gpu.layout(stored := _main_type(contents)).quantized:
         raise UsageError(f"{files.name} is quantized already, as {stored}. Leave out quantize=.")
-    exact, metadata = options.precision == "exact", contents.metadata
+    exact, kv = options.precision == "exact", _kv_type(options.kv)
     return Placement(
-        network, tensors, contents.file, files, int(context), exact, kind, metadata, options.kv
+        network, tensors, contents.file, files, int(context), exact, kind, contents.metadata, kv
     )
 
 
