@@ -53,7 +53,7 @@ def api(tool_user, searchers, tmp_path_factory):
     script.write_text(NOTING_ITS_PID.format(note=note, chromium=find_browser("chromium")))
     script.chmod(0o755)
     options = "--port=0", "--precision=exact", f"--key={KEY}", f"--allow-origin={PAGE}/"
-    options += ("--kv=f32",)
+    options += "--kv=f32", "--context=2000"
     models = tool_user, searchers / "bert"
     with started(folder, "api", *models, *options, TABLM_CHROMIUM=str(script)) as process:
         address = re.search(r"http://127\.0\.0\.1:(\d+)/v1", process.stdout.readline())
@@ -98,6 +98,12 @@ def test_tools_and_structured_output(api):
         (choice,) = stream.get_final_completion().choices
     assert choice.finish_reason == "tool_calls"
     assert isinstance(choice.message.tool_calls[0].function.parsed_arguments, Weather)
+
+
+def test_an_embedder_keeps_its_own_limit_under_a_chat_models_context(api):
+    chat, embedder = (each.max_model_len for each in api.client.models.list())
+    assert chat == 2000
+    assert embedder <= encoders.CONTEXT
 
 
 def test_embeddings_are_those_of_sentence_transformers(api):

@@ -6,6 +6,7 @@ from typing import Any
 
 import tablm
 from tablm import browser
+from tablm.loading.load import SharedContext
 from tablm.serving import routes
 from tablm.serving.calls import Calls
 
@@ -20,6 +21,9 @@ _calls = Calls(functools.partial(_post, "parts"))
 
 
 async def load(source: str, options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("context"):
+        options["context"] = SharedContext(options["context"])
+
     async def work() -> dict[str, object]:
         model = await tablm.load(source, progress=_calls.progress(0), **options)
         if any(each.name == model.name for each in _models):

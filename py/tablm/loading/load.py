@@ -34,6 +34,10 @@ from tablm.text import Tokenizer
 WITH_DRAFTERS = ("gemma4", "qwen35", "qwen35moe")
 
 
+class SharedContext(int):
+    """One `context` for several models. An embedder or reranker that cannot reach it ignores it."""
+
+
 @dataclass(frozen=True)
 class _Options:
     context: int | None
@@ -209,10 +213,12 @@ def _quantization(name: object) -> str:
 
 
 def _placement(files: ModelFiles, contents: Contents, options: _Options) -> Placement:
-    network, tensors = contents.network, contents.tensors
-    usual = min(recipe_of(network).longest or network.trained_context, network.trained_context)
-    context = usual if options.context is None else options.context
-    check_range("context", context, 2, network.trained_context, whole=True)
+    network, tensors, context = contents.network, contents.tensors, options.context
+    recipe, most = recipe_of(network), network.trained_context
+    is_for_others = isinstance(context, SharedContext) and context > most and recipe.pooling
+    if context is None or is_for_others:
+        context = min(recipe.longest or most, most)
+    check_range("context", context, 2, most, whole=True)
     if family := models.published(network):
         family.use_context(int(context))
     wanted = options.quantize or files.quantize
