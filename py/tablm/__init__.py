@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tablm import gpu, javascript
 from tablm.errors import (
+    ChangedFileError,
     ChoiceError,
     ContextFullError,
     DivergedError,
@@ -18,12 +19,14 @@ from tablm.errors import (
     FormatError,
     GPUError,
     IncompleteError,
+    MissingFileError,
     NoWebGPUError,
     OutOfMemoryError,
     ShaderError,
     SourceError,
     StorageError,
     TemplateError,
+    TransientError,
     UnsupportedError,
     UsageError,
 )
@@ -76,6 +79,7 @@ __all__ = [
     "AdamW",
     "Adapter",
     "CachedModel",
+    "ChangedFileError",
     "Chat",
     "ChoiceError",
     "Classification",
@@ -91,6 +95,7 @@ __all__ = [
     "GPUError",
     "IncompleteError",
     "Logprob",
+    "MissingFileError",
     "Model",
     "NoWebGPUError",
     "Optimizer",
@@ -108,6 +113,7 @@ __all__ = [
     "TemplateError",
     "Tokenizer",
     "ToolCall",
+    "TransientError",
     "UnsupportedError",
     "UsageError",
     "architecture",

@@ -36,6 +36,14 @@ class ChangedFileError(SourceError):
     """A file changed on its server while it was read."""
 
 
+class TransientError(SourceError):
+    """The network or the server failed in a way that another try may get past."""
+
+    def __init__(self, message: str, wait: float = 0, *, unreachable: bool = False) -> None:
+        super().__init__(message)
+        self.wait, self.unreachable = wait, unreachable
+
+
 class ChoiceError(UsageError):
     """A source holds several models. `choices` has a source for each."""
 

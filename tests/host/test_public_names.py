@@ -45,6 +45,11 @@ def test_what_was_public_still_is():
     assert sorted(facts() - recorded) == [], "record the new names"
 
 
+def test_every_error_is_public():
+    errors = {name for name in vars(tablm.errors) if name.endswith("Error")}
+    assert errors - set(tablm.__all__) == set()
+
+
 if __name__ == "__main__":
     earlier = RECORD.read_text().splitlines() if RECORD.exists() else ()
     RECORD.write_text("".join(f"{fact}\n" for fact in sorted(facts().union(earlier))))

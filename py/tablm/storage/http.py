@@ -11,7 +11,7 @@ from urllib.parse import urljoin, urlsplit
 
 from tablm import browser
 from tablm.browser import JsValue
-from tablm.errors import MissingFileError, SourceError, UsageError
+from tablm.errors import MissingFileError, SourceError, TransientError, UsageError
 from tablm.storage import hub
 from tablm.storage.threads import Scratch, Script
 
@@ -28,14 +28,6 @@ _NO_PATHS = (
 )
 _TRANSFER = Script("transfer.js")
 _on_retry: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar("on_retry")
-
-
-class TransientError(SourceError):
-    """A failure that another try may get past."""
-
-    def __init__(self, message: str, wait: float = 0, *, unreachable: bool = False) -> None:
-        super().__init__(message)
-        self.wait, self.unreachable = wait, unreachable
 
 
 @contextlib.contextmanager
