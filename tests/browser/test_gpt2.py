@@ -74,7 +74,7 @@ async def test_from_a_folder_and_from_a_gguf_and_with_an_adapter(tiny, file, exp
     assert error(await last_logits(model, CLEAN), expected["tiny"]) < GATE
     outs = await model.generate([CLEAN, "A"], max_tokens=8, temperature=0)
     assert (outs[0].tokens, model.notes) == (expected["greedy"].tolist(), ())
-    await tablm.load_adapter(model, tiny + "adapter/")
+    assert (await tablm.load_adapter(model, tiny + "adapter/")).name == "adapter"
     assert error(await last_logits(model, CLEAN), expected["adapted"]) < GATE
     model.close()
 

@@ -202,7 +202,7 @@ def test_saved_adapters_are_opened_named_and_kept_by_a_reload(
     for files, adapter in [
         (tmp_path / "a.gguf", "a.gguf"),
         (tmp_path / "a.zip", "a.zip"),
-        (list((tmp_path / "folder").iterdir()), "adapter_config.json"),
+        (list((tmp_path / "folder").iterdir()), "PEFT adapter"),
     ]:
         app.pick_file(files)
         check(adapter)

@@ -40,9 +40,11 @@ async def read_adapter(model: Model, source: object, token: str | None = None) -
     pairs, layers = adapter_files.joined(pairs, network.merged_matrices()), network.linears()
     pairs = {n: p for n, p in pairs.items() if n in layers or not network.ignores(f"{n}.weight")}
     rank = max((len(pair.a) for pair in pairs.values()), default=0)
+    is_folder = files.main in (PEFT_CONFIG, PEFT_WEIGHTS)
+    name = (files.folder_name or "PEFT adapter") if is_folder else files.main
     if not rank:
-        raise FormatError(f"{files.main} changes nothing that {model.name} uses.")
-    return Adapter(files.main, network, pairs, rank, interleaved=interleaved, head=head)
+        raise FormatError(f"{name} changes nothing that {model.name} uses.")
+    return Adapter(name, network, pairs, rank, interleaved=interleaved, head=head)
 
 
 async def _read(files: ModelFiles, network: Transformer) -> tuple[Pairs, bool, Head | None]:

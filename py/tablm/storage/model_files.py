@@ -31,8 +31,10 @@ TAIL_BYTES = 4096
 class ModelFiles(ABC):
     """`main` is the file to start from. The others lie beside it, and are opened by name."""
 
+    _unnamed = "The model"  # for a folder whose name is not known
+
     def __init__(self, main: str, folder_name: str) -> None:
-        self.main, self._folder_name = main, folder_name
+        self.main, self.folder_name = main, folder_name
         self.notes: list[str] = []  # what the user should know of this load
         self.opened: dict[str, Source] = {}
         self.cached_bytes = self.bytes_to_download = 0  # of the opened files
@@ -40,7 +42,7 @@ class ModelFiles(ABC):
 
     @property
     def name(self) -> str:
-        return self._folder_name if self.main == CONFIG else self.main
+        return (self.folder_name or self._unnamed) if self.main == CONFIG else self.main
 
     async def open(self, name: str) -> Source:
         if name not in self.opened:
@@ -96,9 +98,11 @@ class ModelFiles(ABC):
 
 
 class PickedFiles(ModelFiles):
+    _unnamed = "The picked model"
+
     def __init__(self, main: str, files: Mapping[str, browser.JsValue]) -> None:
         folder = getattr(files.get(main), "webkitRelativePath", "").rpartition("/")[0]
-        super().__init__(main, folder.rpartition("/")[2] or "The picked model")
+        super().__init__(main, folder.rpartition("/")[2])
         self._files = files
 
     async def _open(self, name: str) -> Source:
@@ -123,7 +127,7 @@ class ServedFiles(ModelFiles):
     ) -> None:
         path = urlsplit(url).path
         folder = path.partition("/resolve/")[0] if "/resolve/" in path else path.rpartition("/")[0]
-        super().__init__(file_name(url), file_name(folder) or "The model")
+        super().__init__(file_name(url), file_name(folder))
         self._url, self._client, self._cache, self._known = url, client, cache, known
         self._key = digest(url)
         self._entry: Entry | None = None
