@@ -25,7 +25,7 @@ from tablm.training.history import Accuracy, Evaluation, History, Sample, Step
 from tablm.training.schedule import Schedule
 from tablm.training.settings import Settings
 
-PIECE_BYTES = 16 << 20
+CHUNK_BYTES = 16 << 20
 _HASHERS = [Script("digests.js", slowness=4) for _ in range(4)]
 
 S = TypeVar("S", bound=Settings)
@@ -47,13 +47,13 @@ class Snapshot(Generic[S]):
 
 
 class _Checksum:
-    """SHA-256 of the SHA-256s of the header and of each piece of each tensor."""
+    """SHA-256 of the SHA-256s of the header and of each chunk of each tensor."""
 
     def __init__(self) -> None:
         self._sum = hashlib.sha256()
 
-    async def add(self, piece: JsValue) -> None:
-        self.add_digest(await _HASHERS[0].here.sha256(piece))
+    async def add(self, chunk: JsValue) -> None:
+        self.add_digest(await _HASHERS[0].here.sha256(chunk))
 
     def add_digest(self, digest: JsValue) -> None:
         self._sum.update(digest.to_bytes())
@@ -62,8 +62,8 @@ class _Checksum:
         return self._sum.digest()
 
 
-def _pieces(size: int) -> Iterator[tuple[int, int]]:
-    return ((start, min(PIECE_BYTES, size - start)) for start in range(0, size, PIECE_BYTES))
+def _chunks(size: int) -> Iterator[tuple[int, int]]:
+    return ((start, min(CHUNK_BYTES, size - start)) for start in range(0, size, CHUNK_BYTES))
 
 
 async def write(
@@ -73,8 +73,8 @@ async def write(
     tensors: Mapping[str, Tensor],
     arena: gpu.Arena,
 ) -> None:
-    """No step may be queued meanwhile. A piece's memory is used again once it has been sent."""
-    # The largest come first, so that no small piece waits behind one.
+    """No step may be queued meanwhile. A chunk's memory is used again once it has been sent."""
+    # The largest come first, so that no small chunk waits behind one.
     tensors = dict(sorted(tensors.items(), key=lambda named: -named[1].extent))
     history, config = snapshot.history, snapshot.config
     record = {
@@ -103,12 +103,12 @@ async def write(
     }
     checksum = _Checksum()
 
-    async def put(piece: JsValue) -> None:
-        await checksum.add(piece)
-        await send(piece)
+    async def put(chunk: JsValue) -> None:
+        await checksum.add(chunk)
+        await send(chunk)
 
     async def put_bytes(data: bytes | bytearray) -> None:
-        for start, size in _pieces(len(data)):
+        for start, size in _chunks(len(data)):
             await put(browser.to_js(data[start : start + size]))
 
     metadata = {**stamp("checkpoint"), "summary": json.dumps(summary)}
@@ -123,20 +123,20 @@ async def write(
 async def _send_tensors(
     send: Send, tensors: Iterable[Tensor], arena: gpu.Arena, checksum: _Checksum
 ) -> None:
-    """Several pieces are read and hashed at once, and they are sent in order."""
-    pieces = (
+    """Several chunks are read and hashed at once, and they are sent in order."""
+    chunks = (
         replace(tensor, shape=(size // 4,), offset=tensor.offset + start)
         for tensor in tensors
-        for start, size in _pieces(tensor.extent)
+        for start, size in _chunks(tensor.extent)
     )
     latest: asyncio.Event | None = None
 
     async def work(hasher: Script) -> None:
         nonlocal latest
         scratch = Scratch()
-        for piece in pieces:
+        for chunk in chunks:
             earlier, latest = latest, (sent := asyncio.Event())
-            await arena.read_into(piece, scratch.resize(piece.extent))
+            await arena.read_into(chunk, scratch.resize(chunk.extent))
             digest = await hasher.call("sha256", scratch)
             if earlier:
                 await earlier.wait()
@@ -144,7 +144,7 @@ async def _send_tensors(
             await send(scratch.bytes)
             sent.set()
 
-    await together(*map(work, 2 * _HASHERS))  # one piece is read while another is hashed
+    await together(*map(work, 2 * _HASHERS))  # one chunk is read while another is hashed
 
 
 @dataclass
@@ -171,7 +171,7 @@ class Checkpoint:
         checksum, infos = _Checksum(), list(self.header.tensors.values())
         spans = [(t.offset, safetensors.byte_count(t.type, t.shape)) for t in infos[:-1]]
         for offset, length in [(0, infos[0].offset), *spans] if infos else []:
-            for start, size in _pieces(length):
+            for start, size in _chunks(length):
                 await checksum.add(await self.file.fetch(offset + start, size))
         if checksum.value() != await self._bytes("checksum"):
             raise FormatError(f"{self.file.name} is damaged: its checksum does not match.")

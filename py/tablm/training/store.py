@@ -187,13 +187,13 @@ async def in_memory(
     snapshot: Snapshot[Any], tensors: Mapping[str, Tensor], arena: gpu.Arena
 ) -> list[JsValue]:
     """A checkpoint and then the data, as Blobs, which take none of the storage's room."""
-    pieces = []
+    chunks = []
 
-    async def keep(piece: JsValue) -> None:
-        pieces.append(browser.blob([piece]))
+    async def keep(chunk: JsValue) -> None:
+        chunks.append(browser.blob([chunk]))
 
     await checkpoint.write(keep, 1, snapshot, tensors, arena)
-    return [browser.blob(pieces), *_kept_data(snapshot)]
+    return [browser.blob(chunks), *_kept_data(snapshot)]
 
 
 def _kept_data(snapshot: Snapshot[Any]) -> list[JsValue]:
