@@ -4,8 +4,9 @@ import numpy as np
 
 from tablm import browser, gpu, models, nn
 from tablm.errors import UsageError
-from tablm.formats import adapter_files, exports
+from tablm.formats import adapter_files
 from tablm.formats.adapter_files import Head, Order, Pairs
+from tablm.formats.floats import Floats
 from tablm.ops import Tensor
 from tablm.storage.downloads import check_file_name, download
 
@@ -79,7 +80,7 @@ class Adapter:
         """Its weights on the GPU, for this network."""
         pairs = self.pairs_for(network)
 
-        def upload(values: exports.Floats) -> Tensor:
+        def upload(values: Floats) -> Tensor:
             tensor = Tensor.zeros(arena, values.shape, purpose="An adapter")
             arena.write(tensor, values.astype(np.float32))
             return tensor

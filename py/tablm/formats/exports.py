@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tablm.formats import gguf_writing, safetensors
-from tablm.formats.floats import Floats as Floats
+from tablm.formats.floats import Floats
 from tablm.formats.transformers_tensors import Names
 
 FILE_TYPES = {"F32": 0, "F16": 1, "Q8_0": 7}  # GGUF's numbers for a whole file

@@ -7,8 +7,9 @@ import numpy as np
 from tablm.errors import UsageError
 from tablm.generation.editing import checked_result
 from tablm.generation.points import MOST_NUMBERS, Array, Edit, PointNames
+from tablm.pictures.resampling import Pixels
 from tablm.vision.runner import Runner
-from tablm.vision.tower import OUTPUT, Pixels
+from tablm.vision.tower import OUTPUT
 
 
 async def look(

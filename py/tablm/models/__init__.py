@@ -41,7 +41,7 @@ def architecture(name: str) -> Callable[[Builder], Builder]:
 
 def _modules(only: object = None) -> dict[str, ModuleType]:
     names = [each.name for each in pkgutil.iter_modules(__path__) if only in (None, each.name)]
-    return {n: importlib.import_module(f"{__name__}.{n}") for n in names if n != "transformer"}
+    return {n: importlib.import_module(f"{__name__}.{n}") for n in names}
 
 
 def _builders(only: object = None) -> dict[str, Callable[[nn.Shape], nn.Network]]:

@@ -115,7 +115,7 @@ class Lfm2(Transformer):
 
     @classmethod
     def sanitize(cls, name: str, info: TensorInfo) -> TensorInfo:
-        """Three halves are no whole words, so the taps become f32, as in a GGUF."""
+        """Three 16-bit taps fill no whole 32-bit words, so they become f32, as in a GGUF."""
         if name.endswith("shortconv.conv.weight") and info.shape[1:2] == (1,):
             return adjusted(replace(info, shape=info.shape[:1] + info.shape[2:]), lambda taps: taps)
         return info

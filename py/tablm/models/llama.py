@@ -68,7 +68,10 @@ class Llama(Transformer):
     @classmethod
     def from_gguf(cls, file: Hyperparameters) -> Self:
         if file.count("expert_count", 0):
-            raise UnsupportedError(f"{file.name} is a mixture of experts, which tablm cannot run.")
+            raise UnsupportedError(
+                f"{file.name} is a mixture of experts in the architecture {file.architecture!r}, "
+                "where tablm runs only dense models."
+            )
         return cls(cls.read_config(file))
 
     @classmethod

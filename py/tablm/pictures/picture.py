@@ -139,6 +139,7 @@ def _taken(source: Any) -> tuple[Any, str]:
         return bytes(source), "The picture"
     if is_file(source):
         return source, getattr(source, "name", "The picture")
+    # The class is asked first, as an image of Pillow's copies all its pixels to answer.
     if hasattr(type(source), "__array_interface__") or hasattr(source, "__array_interface__"):
         return arrays.rgba_of(source), "The array"
     raise UsageError(

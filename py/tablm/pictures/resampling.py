@@ -14,7 +14,7 @@ from tablm.gpu.view import ceil_div
 from tablm.tasks import together
 
 Floats = NDArray[np.float64]
-Pixels = NDArray[np.uint8]
+Pixels = NDArray[np.uint8]  # [height, width, channels]
 Size = tuple[int, int]  # width, height
 
 THREADS = 64

@@ -11,7 +11,8 @@ from tablm import fusion, gpu, nn, ops
 from tablm.gpu.view import ceil_div
 from tablm.nn.pages import PAGE
 from tablm.ops import Tensor, table
-from tablm.vision.tower import OUTPUT, Patches, Pixels, Tower
+from tablm.pictures.resampling import Pixels
+from tablm.vision.tower import OUTPUT, Patches, Tower
 
 
 class Runner:

@@ -8,9 +8,10 @@ from tablm.formats.transformers_config import TransformersConfig
 from tablm.gpu.view import ceil_div, round_up
 from tablm.models.transformer import Transformer
 from tablm.ops import Tensor, patches
+from tablm.pictures.resampling import Pixels, Size
 from tablm.text.template import TILE
 from tablm.vision import siglip
-from tablm.vision.tower import Layout, Patches, Pixels, Size, too_few
+from tablm.vision.tower import Layout, Patches, too_few
 
 EDGE = "<fake_token_around_image>"
 LONGEST = 4096  # pixels, whatever a file says

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tablm import nn, ops, pictures
@@ -15,10 +14,9 @@ from tablm.formats.hyperparameters import Hyperparameters
 from tablm.formats.transformers_config import TransformersConfig
 from tablm.models.transformer import Transformer
 from tablm.ops import Tensor, patches
+from tablm.pictures.resampling import Pixels, Size
 from tablm.text.template import TILE
 
-Size = tuple[int, int]  # width and height
-Pixels = NDArray[np.uint8]  # [height, width, 3]
 Numbers = dict[str, NDArray[Any]]  # one for each patch
 
 OUTPUT = "vision.output"
@@ -86,7 +84,7 @@ class Tower(nn.Module, ABC):
             raise UnsupportedError(f"{file.name} has heads or patches of a size that tablm lacks.")
         self.layers = file.count("vision.block_count")
         self.ffn_width = file.rows_of("blk.0.ffn_up.weight")
-        file.rows_of(f"blk.{self.layers - 1}.ffn_up.weight")  # before so many blocks are made
+        file.rows_of(f"blk.{self.layers - 1}.ffn_up.weight")  # refuses a damaged block_count
 
     def __call__(self, tile: Patches) -> Tensor:
         count, colours = tile.table.width, (self.mean, self.deviation)
