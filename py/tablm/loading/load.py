@@ -215,8 +215,8 @@ def _quantization(name: object) -> str:
 def _placement(files: ModelFiles, contents: Contents, options: _Options) -> Placement:
     network, tensors, context = contents.network, contents.tensors, options.context
     recipe, most = recipe_of(network), network.trained_context
-    is_for_others = isinstance(context, SharedContext) and context > most and recipe.pooling
-    if context is None or is_for_others:
+    embeds = recipe.bidirectional or recipe.pooling
+    if context is None or (embeds and isinstance(context, SharedContext) and context > most):
         context = min(recipe.longest or most, most)
     check_range("context", context, 2, most, whole=True)
     if family := models.published(network):
