@@ -85,6 +85,15 @@ export function discloses(toggle, part) {
   };
 }
 
+/** Has `opener` open the hidden file input `field`, and gives `take` the files that are picked. */
+export function picks(opener, field, take) {
+  opener.onclick = () => field.click();
+  field.onchange = () => {
+    if (field.files.length > 0) take([...field.files]);
+    field.value = ""; // so that the same file can be picked again
+  };
+}
+
 /** A button that puts `read()` on the clipboard, and says how that went. */
 export function copyButton(label, read, className = "quiet small") {
   let timer;

@@ -1,6 +1,7 @@
 // The pictures and documents of a message: attaching them, and showing them.
 import { addAttachment, readAttachment } from "../attachment-store.js";
 import { attachedTo } from "../conversation.js";
+import { picks } from "../dom.js";
 import { acceptDrops } from "../dropping.js";
 import { drawPictures } from "./chat-pictures.js";
 
@@ -58,11 +59,7 @@ export function mountAttachments(root, ui, python, { open, changed, removed }, a
     });
   }
 
-  ui.attach.onclick = () => ui.files.click();
-  ui.files.onchange = () => {
-    attach([...ui.files.files]);
-    ui.files.value = ""; // so that the same file can be picked again
-  };
+  picks(ui.attach, ui.files, attach);
   ui.message.onpaste = (event) => {
     const { files, types } = event.clipboardData;
     const text = event.clipboardData.getData("text/plain");

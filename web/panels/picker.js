@@ -1,5 +1,5 @@
 // Choosing a model, and the progress of its load.
-import { button, discloses, drawList, onSubmit, render, say, showProgress } from "../dom.js";
+import { button, discloses, drawList, onSubmit, picks, render, say, showProgress } from "../dom.js";
 import { acceptDrops } from "../dropping.js";
 import { watchLoads } from "../load-watch.js";
 import { explain } from "../wording.js";
@@ -155,12 +155,4 @@ export function mount(root, python, connect) {
   savedAdapters.mount(ui.adapters, connect("shelf"), (name) => python.call("use_saved_adapter", name));
   python.on("start", () => python.call("survey", navigator.maxTouchPoints));
   watchLoads(python);
-}
-
-function picks(opener, field, take) {
-  opener.onclick = () => field.click();
-  field.onchange = () => {
-    if (field.files.length > 0) take([...field.files]);
-    field.value = ""; // so that the same file can be picked again
-  };
 }

@@ -63,7 +63,8 @@ export function mount(root, python) {
   python.on("end", () => {
     editor.withdraw();
     print({ kind: "note", text: "Python has stopped, and its variables are gone." });
-    ui.run.hidden = !(ui.stop.hidden = ui.run.disabled = true);
+    ui.run.hidden = false;
+    ui.stop.hidden = ui.run.disabled = true;
   });
   python.on("start", async () => {
     const examples = (await python.call("examples")) ?? [];

@@ -1,5 +1,5 @@
 // The saved runs, and the offer to go on with the latest.
-import { button, confirmed, drawList, element, render, say } from "../dom.js";
+import { button, confirmed, drawList, element, picks, render, say } from "../dom.js";
 import { WHEN } from "../figures.js";
 import { askToPersist } from "../persistence.js";
 import { explain } from "../wording.js";
@@ -89,11 +89,7 @@ export function mount(root, python, { offer, open }) {
   addEventListener("focus", () => python.call("look")); // another tab may have changed them
 
   ui.cancel.onclick = () => python.call("stop");
-  ui.pick.onclick = () => ui.file.click();
-  ui.file.onchange = () => {
-    if (ui.file.files.length > 0) python.call("import_file", ui.file.files[0]);
-    ui.file.value = ""; // so that the same file can be picked again
-  };
+  picks(ui.pick, ui.file, ([file]) => python.call("import_file", file));
   ui.rename.onsubmit = (event) => {
     event.preventDefault();
     python.call("import_as", ui.name.value);
