@@ -12,13 +12,14 @@ from tablm.loading import retuning, weights
 from tablm.tuning import measuring, trials, tuner, watch
 from tablm.tuning.profiles import SOFTWARE, Profile
 from tests.browser.support import build, normal, place
-from tests.browser.test_tuning import fresh, reload_page
+from tests.browser.test_tuning import fresh, pretend_software, reload_page
 
 GREEDY = {"temperature": 0, "max_tokens": 6, "ignore_eos": True, "draft": None}
 
 
-def pretend_untuned(monkeypatch, each_timing=None):
+async def pretend_untuned(monkeypatch, each_timing=None):
     """A GPU with no measured profile, on which "wide" beats "plain". A timing takes 1 s."""
+    await pretend_software(monkeypatch)
     timed, guess = [], Profile("generic", False, SOFTWARE.preferences)
 
     async def clock(_, arena, watching):
@@ -58,7 +59,7 @@ async def prompt_kernels(model):
 
 @fresh
 async def test_a_long_download_hides_the_tuning(models, monkeypatch):
-    timed, fill = pretend_untuned(monkeypatch), weights.fill
+    timed, fill = await pretend_untuned(monkeypatch), weights.fill
 
     async def slow_fill(own, tensors, source, arena, progress):
         await until(lambda: arena.variants.get("exact") == "wide")
@@ -74,7 +75,7 @@ async def test_a_long_download_hides_the_tuning(models, monkeypatch):
 @fresh
 async def test_a_chat_begins_on_the_defaults_and_a_reply_keeps_its_kernels(models, monkeypatch):
     may_time = asyncio.Event()
-    timed = pretend_untuned(monkeypatch, lambda _: may_time.wait())
+    timed = await pretend_untuned(monkeypatch, lambda _: may_time.wait())
     model = await load(models)  # though no timing can end
     expected = await model.generate([5, 6, 7], **GREEDY)
     held = await model.engine.program(stepping.fill_cache, model.engine.most_rows)
@@ -98,7 +99,7 @@ async def test_a_chat_begins_on_the_defaults_and_a_reply_keeps_its_kernels(model
 
 @fresh
 async def test_a_tuning_that_ran_out_of_time_goes_on_at_the_next_visit(monkeypatch):
-    timed, device = pretend_untuned(monkeypatch), await gpu.device()
+    timed, device = await pretend_untuned(monkeypatch), await gpu.device()
     for expected, unfinished in (["plain"], True), *[(["plain", "wide"], False)] * 2:
         reload_page()
         await tuner.tuner_for(device).go_on(0.5, gives_way=False)
@@ -111,7 +112,7 @@ async def test_a_want_of_memory_is_not_held_against_a_variant(monkeypatch):
     async def refuse(_):
         raise tablm.OutOfMemoryError("It is full.")
 
-    pretend_untuned(monkeypatch, refuse)
+    await pretend_untuned(monkeypatch, refuse)
     here = tuner.tuner_for(await gpu.device())
     with pytest.raises(tablm.OutOfMemoryError):
         await here.go_on(9, gives_way=False)

@@ -97,7 +97,7 @@ async def test_the_steps_of_a_whole_model(models, monkeypatch):
 
     monkeypatch.setattr(stepping, "prepare", nothing)
     model = await tablm.load(f"{models}qwen3.gguf", precision="exact", context=128)
-    await pretend_wider(monkeypatch)
+    lanes = await pretend_wider(monkeypatch)
     expected = await golden(models, "qwen3")
     async with model.alone() as engine:
         recording, slot = await engine.program(step, 1), engine.cache.take([])
@@ -105,5 +105,6 @@ async def test_the_steps_of_a_whole_model(models, monkeypatch):
             await engine.run(recording, [nn.Span(slot.index, at, at + 1)], [token])
         assert error((await recording.read(1))["logits"][0], expected["logits"][-1]) < 1e-4
     using = {each.kernel for each in recording.program.dispatches if each.constants.get("subgroup")}
-    assert {"attention/heads", "matmul/matvec"} <= using
+    assert "matmul/matvec" in using
+    assert "attention/heads" in using or 4 * lanes > model.config.head_size
     model.close()
