@@ -35,8 +35,9 @@ async def merged(
         if name not in low_ranks:
             parts.append(await whole.blob(info.offset, info.nbytes))
         else:
+            was_float = info.type in ("F32", "F16", "BF16")
             async for rows in weight_rows(engine, weights[name], low_ranks[name]):
-                encoded = gguf_writing.encode(rows, kind, random)
+                encoded = gguf_writing.encode(rows, kind, None if was_float else random)
                 parts.append(browser.blob([encoded.data]))
             info = replace(info, type=encoded.type)
         infos.append(info)
