@@ -217,7 +217,6 @@ def attention(
         reads=reads | scoring.reads,
         writes={"y": y, "softmax": softmax},
         apart=kv.apart,
-        longest=kv.longest,
         **constants,
         **asdict(walk),
     )
