@@ -152,17 +152,7 @@ class Arena:
 
     def read(self, view: View) -> Awaitable[NDArray[Any]]:
         """The values as they are after the work queued so far, however late this is awaited."""
-
-        def unpack(data: JsValue) -> NDArray[Any]:
-            flat = np.frombuffer(data.to_memoryview(), NUMPY_TYPES[view.dtype])
-            if view.stride == view.width * flat.itemsize:  # as in a step's report: this is quicker
-                return flat[: view.rows * view.width].reshape(view.shape)
-            rows = np.lib.stride_tricks.as_strided(
-                flat, (view.rows, view.width), (view.stride, flat.itemsize)
-            )
-            return rows.reshape(view.shape)
-
-        return self.read_bytes(view, unpack)
+        return self.read_bytes(view, lambda data: _values(data, view, 1).reshape(view.shape))
 
     def read_bytes(
         self, view: View, unpack: Callable[[JsValue], Any] | None = None
@@ -213,10 +203,10 @@ class Arena:
 
 class Readings:
     """The values of a view after each of `count` runs of a program, which takes them in the same
-    submit. Give it to `Program.run`, and then await it. The view has no gaps between its rows.
+    submit. Give it to `Program.run`, and then await it.
     """
 
-    def __init__(self, arena: Arena, view: View, count: int) -> None:
+    def __init__(self, arena: Arena, view: View, count: int = 1) -> None:
         self._arena, self._view, self.count = arena, view, count
         self.promise: JsValue = None
 
@@ -227,8 +217,14 @@ class Readings:
 
     def __await__(self) -> Generator[Any, None, NDArray[Any]]:
         data = yield from _Checked(self._arena, self.promise, None).__await__()
-        values = np.frombuffer(data.to_memoryview(), NUMPY_TYPES[self._view.dtype])
-        return values.reshape(self.count, *self._view.shape)
+        return _values(data, self._view, self.count).reshape(self.count, *self._view.shape)
+
+
+def _values(data: JsValue, view: View, count: int) -> NDArray[Any]:
+    """[count, rows, width] from that many copies of the view's bytes."""
+    dtype = np.dtype(NUMPY_TYPES[view.dtype])
+    strides = view.extent, view.stride, dtype.itemsize
+    return np.ndarray((count, view.rows, view.width), dtype, data.to_memoryview(), strides=strides)
 
 
 class _Checked:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tablm import fusion, gpu, nn, ops
 from tablm.errors import UsageError
+from tablm.gpu.arena import Readings
 from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.ops import Tensor
 from tablm.ops.tape import Tape
@@ -24,6 +25,7 @@ Outcome = Callable[[], Awaitable[tuple[float, Verdict]]]
 Loss = Callable[[Tensor, Tensor], Tensor]  # gives [rows, 1]
 
 MEASURES_IN_FLIGHT = 4  # batches without a backward pass, which take less long than two steps
+ALL_IN_ONE_SUBMIT = 1 << 20  # dispatches. pace.js still bounds a submit's time
 
 
 class Trainer(ABC):
@@ -111,22 +113,21 @@ class Trainer(ABC):
         `first` is the number of its first batch in the run, which decides the dropout. A step
         that `is_early` will wait for others anyway, so it takes as few submits as it can.
         """
-        counted, reads = np.array(list(map(self._counted, batches))), []
+        counted, reads = np.array(list(map(self._counted, batches))), list[Readings]()
         shares = (counted / counted.sum()).astype(np.float32)
+        self.optimizer.learning_rate = rate
         for index, batch in enumerate(batches):
             if len(batches) > 1:
                 self.arena.write(self._adding, np.array([index], np.float32))
             self.arena.write(self._seed, np.array([self.config.seed % 2**32, first + index], "u4"))
             self.arena.write(self._shares, shares[index])
-            self._run("gradients", batch, is_early)
-            reads.append(self.arena.read(self._measures["loss"]))
-        self.optimizer.learning_rate = rate
-        self.programs["update"].run()
-        state = self.arena.read(self.optimizer.state)
+            reads.append(Readings(self.arena, self._measures["loss"]))
+            self._run("gradients", batch, reads[-1], is_early)
+        self.programs["update"].run(readings=(state := Readings(self.arena, self.optimizer.state)))
 
         async def outcome() -> tuple[float, Verdict]:
-            losses = np.concatenate([await read for read in reads])[counted.ravel()]
-            return float(losses.mean(dtype=np.float64)), self.optimizer.verdict(await state)
+            losses = np.concatenate([(await read)[0] for read in reads])[counted.ravel()]
+            return float(losses.mean(dtype=np.float64)), self.optimizer.verdict((await state)[0])
 
         return outcome
 
@@ -146,8 +147,10 @@ class Trainer(ABC):
             count += int(counted.sum())
         return {name: total / count for name, total in totals.items()}
 
-    def _run(self, name: str, batch: Batch, is_early: bool = False) -> None:
+    def _run(
+        self, name: str, batch: Batch, readings: Readings | None = None, is_early: bool = False
+    ) -> None:
         self.arena.check()
         self._write(batch)
-        program = self.programs[name]
-        program.run(per_submit=len(program.dispatches) if is_early else DISPATCHES_PER_SUBMIT)
+        per_submit = ALL_IN_ONE_SUBMIT if is_early else DISPATCHES_PER_SUBMIT
+        self.programs[name].run(per_submit=per_submit, readings=readings)
