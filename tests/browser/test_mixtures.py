@@ -8,6 +8,7 @@ import tablm
 from tablm import fusion
 from tablm.formats.adapter_files import Pair
 from tablm.generation import stepping
+from tablm.loading import pools
 from tests.browser.runs import read
 from tests.browser.support import error, golden
 from tests.browser.test_dense_families import F16_GATE, GATE, GEMMA_GATE, decoded
@@ -74,6 +75,7 @@ async def test_a_folders_experts_past_the_binding_limit(files, name, monkeypatch
                 limited.setattr(arena.device, "binding_limit", 3 * 4 * shape[1] * shape[2])
             return allocate(arena, shape, dtype)
 
+    monkeypatch.setattr(pools, "POOL_BYTES", 0)
     monkeypatch.setattr(tablm.ops.SlicedTensor, "allocate", three_at_most)
     model, expected = await loaded(files, name, "/")
     assert len(model.engine.network.blk[0].mlp.ffn_down_exps.weight.parts) == 3

@@ -7,6 +7,7 @@ import pytest
 
 import tablm
 from tablm import gpu, ops
+from tablm.loading import pools
 from tests.browser.support import build, error, normal, place, pretend, run
 
 
@@ -86,3 +87,17 @@ async def test_invalid_work_raises_instead_of_giving_stale_numbers():
 def test_ops_need_a_trace():
     with pytest.raises(tablm.UsageError, match="Trace"):
         ops.gelu(ops.Tensor.empty((1, 4)))
+
+
+async def test_weights_that_share_a_buffer_can_be_read_and_written_in_one_dispatch():
+    first, second = normal(3, 20), normal(3, 20, seed=1)
+    with gpu.Arena(await gpu.device()) as arena:
+        a, b = pools.allocate(arena, dict.fromkeys("ab", ((3, 20), "F32"))).values()
+        assert a.storage is b.storage
+        a.assign(first)
+        b.assign(second)
+        with gpu.Trace(arena) as trace:
+            ops.formula("{0} - {1}", a, b, into=a)
+        (await gpu.Program.build(trace)).run()
+        np.testing.assert_array_equal(await a.numpy(), first - second)
+        np.testing.assert_array_equal(await b.numpy(), second)

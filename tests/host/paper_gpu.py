@@ -12,8 +12,7 @@ from tablm.formats.gguf import Header, TensorInfo
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.gpu import arena as arenas
 from tablm.gpu.adapter import Device, MatrixUnit, Pipeline
-from tablm.loading.weights import type_on_gpu
-from tablm.ops import SlicedTensor
+from tablm.loading import weights
 from tablm.tuning.profiles import profile_for
 from tests.oracles import small_models
 
@@ -80,5 +79,5 @@ def engine_of(name, device, context=2048):
     network = models.from_gguf(Hyperparameters(Header(file.metadata, tensors), name, freqs))
     arena = gpu.Arena(device)
     arena.variants = {job: best for job, (best, *_) in profile_for(device)[0].preferences.items()}
-    network.bind(lambda key, w: SlicedTensor.allocate(arena, w.shape, type_on_gpu(tensors[key])))
+    weights.allocate(network, tensors, arena)
     return Engine(network, arena, context, exact=False)

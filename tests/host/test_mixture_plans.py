@@ -10,7 +10,7 @@ from tablm.formats.gguf import Header, TensorInfo
 from tablm.formats.hyperparameters import Hyperparameters
 from tablm.generation import stepping
 from tablm.gpu import kernel
-from tablm.ops import SlicedTensor
+from tablm.loading import weights
 from tablm.tuning.profiles import profile_for
 from tests.benchmarks import full_size_gguf
 from tests.host import paper_gpu
@@ -28,7 +28,7 @@ def planned(name, device, rows):
     network = models.from_gguf(Hyperparameters(Header(metadata, tensors), name, None))
     arena = gpu.Arena(device)
     arena.variants = {job: best for job, (best, *_) in profile_for(device)[0].preferences.items()}
-    network.bind(lambda key, w: SlicedTensor.allocate(arena, w.shape, tensors[key].type))
+    weights.allocate(network, tensors, arena)
     engine = Engine(network, arena, 2048, exact=False)
     trace, outputs = engine.trace(stepping.fill_cache, rows)
     return fusion.plan(trace, outputs.values())

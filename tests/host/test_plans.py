@@ -14,6 +14,7 @@ from tablm.generation import stepping
 from tablm.generation.decoding import Decoding
 from tablm.generation.draft_lengths import DraftLengths
 from tablm.generation.scheduler import Scheduler
+from tablm.loading import pools
 from tablm.ops import Tensor, table, variants
 from tablm.ops.tilings import Product
 from tablm.training.config import Config
@@ -237,3 +238,13 @@ def test_a_product_is_split_only_while_its_tiles_are_few(variant):
     assert low.tile_m < tall.tile_m
     assert one == 1 < many <= 12288 // variants.SHORTEST_SPLIT
     assert plan(32, 64, 256)[1] == 1
+
+
+def test_weights_lie_apart_in_few_buffers_that_the_gpu_can_bind():
+    arena = gpu.Arena(PaperDevice(binding_limit=4096))
+    widths = {"a": 5, "b": 700, "tall": 128, "c": 192, "d": 1, "e": 1024}
+    kinds = {name: ((16 if name == "tall" else 1, w), "F32") for name, w in widths.items()}
+    weights = pools.allocate(arena, kinds)
+    assert [part.rows for _, part in weights.pop("tall").slices()] == [8, 8]
+    assert [each.offset for each in weights.values()] == [0, 256, 3072, 3840, 0]
+    assert [each.storage.size for each in weights.values()] == [3856] * 4 + [4096]

@@ -68,7 +68,8 @@ class _Binder:
     def __init__(self, step: Dispatch) -> None:
         self.views: dict[Binding, View] = {}
         self.epilogues: dict[str, Hashable] = {}
-        self._written = {view.place for view in step.outputs()}
+        # WebGPU refuses a buffer that is writable in one binding and read-only in another.
+        self._written = {view.storage for view in step.outputs()}
         self._by_place: dict[Hashable, Binding] = {}
 
     def bind(self, name: str, view: View, *, shared: bool = True) -> Binding:
@@ -82,7 +83,7 @@ class _Binder:
             view.width,
             view.offset % BINDING_ALIGNMENT,
             view.stride,
-            view.place in self._written or view.storage.space != "storage",
+            view.storage in self._written or view.storage.space != "storage",
             view.storage.space,
             view.storage.interleave,
         )

@@ -13,9 +13,8 @@ from tablm.engine.engine import MOST_ROWS, Engine
 from tablm.errors import Error, FormatError, SourceError, UnsupportedError
 from tablm.formats.gguf import TensorInfo
 from tablm.generation import stepping
-from tablm.loading import retuning, weights
+from tablm.loading import pools, retuning, weights
 from tablm.loading.disk_rows import DiskRows
-from tablm.ops import SlicedTensor, Tensor
 from tablm.storage.model_files import ModelFiles
 from tablm.storage.sources import Source
 from tablm.tasks import together
@@ -76,16 +75,14 @@ class Placement:
         if on_disk:
             most_rows = min(MOST_ROWS, self.context)
             rows = DiskRows(arena, self.tensors[on_disk], most_rows, self.file)
-
-        def supply(name: str, _: Tensor) -> Tensor:
-            if rows and name == on_disk:
-                return rows.table
-            return SlicedTensor.allocate(arena, self.tensors[name].shape, self.type_of(name))
-
-        self.network.bind(supply)
+        names = [name for name in self.network.parameters() if name != on_disk]
+        own = pools.allocate(arena, {n: (self.tensors[n].shape, self.type_of(n)) for n in names})
+        self.network.bind(lambda name, _: rows.table if rows and name == on_disk else own[name])
         if drafter := self.drafter:
             infos, types = drafter.tensors, self.drafter_types()
-            drafter.head.bind(lambda n, _: SlicedTensor.allocate(arena, infos[n].shape, types[n]))
+            wanted = {n: (infos[n].shape, types[n]) for n in drafter.head.parameters()}
+            drafters = pools.allocate(arena, wanted)
+            drafter.head.bind(lambda name, _: drafters[name])
         head = drafter.head if drafter else None
         engine = Engine(
             self.network, arena, self.context, exact=self.exact, kv=self.kv, draft_head=head

@@ -11,6 +11,7 @@ from tablm.errors import FormatError, UnsupportedError
 from tablm.formats.gguf import TensorInfo, other_types
 from tablm.formats.transformers_tensors import AdjustedTensor, StackedTensor
 from tablm.gpu.view import round_up
+from tablm.loading import pools
 from tablm.ops import SlicedTensor, Tensor
 from tablm.ops.repack import QUANTIZED_AT_LOAD, quantize, repack
 from tablm.ops.tensor import as_matrix
@@ -91,7 +92,9 @@ def type_on_gpu(info: TensorInfo, quantize: str | None = None) -> str:
 
 def allocate(network: nn.Module, tensors: Mapping[str, TensorInfo], arena: gpu.Arena) -> None:
     """Give every weight its buffers, in the type that the file has it in."""
-    network.bind(lambda name, w: SlicedTensor.allocate(arena, w.shape, type_on_gpu(tensors[name])))
+    own = network.parameters()
+    room = pools.allocate(arena, {n: (w.shape, type_on_gpu(tensors[n])) for n, w in own.items()})
+    network.bind(lambda name, _: room[name])
 
 
 def _cut(weight: Tensor, info: TensorInfo) -> Iterator[Chunk]:

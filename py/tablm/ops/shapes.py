@@ -47,7 +47,7 @@ def assign(target: Tensor, value: Tensor) -> None:
         raise UsageError(f"Only a weight from `tablm.trainable` can be assigned to, not {target}.")
     if (value.rows, value.width) != (target.rows, target.width):
         raise UsageError(f"{value} cannot be assigned to {target}.")
-    # Weights share buffers, and a kernel cannot read one part of a buffer and write another.
+    # The two may overlap, and then one thread would overwrite what another has yet to read.
     copy = spread_to(value, value) if value.storage is target.storage else value
     gpu.dispatch_formula(target, "{0}", [copy])
     gpu.Trace.current().forget_copies(target.storage)
