@@ -39,8 +39,10 @@ fn main(@builtin(workgroup_id) group: vec3u, ids: Ids) {
   let first = first_key(row) + group.z * 4u * TEAMS;
   let last = last_key(row);
 {% if prepares is defined %}
-  // The first part is q. Workgroups that share a key and a value each store the same bits of them.
-  prepare_head(thread / QUADS, row, select(head / GROUP, head, thread < QUADS), thread);
+  if (SPLITS > 1u && first > last) { return; }
+  // The first part is q, with HEADS heads. Workgroups that share a head each store the same bits of it.
+  let job = thread / QUADS;
+  prepare_head(max(job + 1u, HEADS) - HEADS, row, select(head / GROUP, group.x * HEADS + job, job < HEADS), thread);
   storageBarrier();
 {% endif %}
   var query: array<vec4f, OWN>;

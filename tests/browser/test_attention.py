@@ -91,6 +91,29 @@ async def test_one_query_for_each_slot_with_subgroups(window, ring, plan, monkey
     assert error(actual, np.concatenate(expected)) < 5e-6
 
 
+@pytest.mark.targets("dawn")
+async def test_one_query_prepares_its_own_heads(monkeypatch):
+    await pretend(monkeypatch, is_software=False)
+    plan = Teams((await gpu.device()).lanes, teams=8, heads=2, splits=5)  # two splits get no key
+    monkeypatch.setattr(sys.modules["tablm.ops.attention"], "choose_teams", lambda *_: plan)
+    q, k, v = normal(1, 8, 128), normal(70, 2, 128, seed=1), normal(70, 2, 128, seed=2)
+    rings = np.full((2, 200, 2, 128), np.nan, np.float32)
+    rings[:, :69] = k[:69], v[:69]
+
+    def attend(q, new_k, new_v, keys, values, positions):
+        kv, q = ops.KeyValues(keys, values, None, cached=True), ops.rms_norm(q, None, 0)
+        ops.append(kv, new_k, new_v, positions)
+        return ops.attention(q, kv, positions, 0.2)
+
+    with gpu.Arena(await gpu.device()) as arena:
+        values = q, k[69:], v[69:], *rings, np.array([69])
+        program, (y,) = await build(arena, attend, *[await place(arena, x) for x in values])
+        assert len(program.dispatches[0].parts) == 3 and len(program.dispatches) == 2
+        program.run()
+        unit = q / np.sqrt((q.astype(float) ** 2).mean(-1, keepdims=True))
+        assert error(await arena.read(y), reference(unit, k, v, 0.2)) < 5e-6
+
+
 @pytest.mark.parametrize("scale", [0.2, 40.0])  # the second would overflow a plain exponential
 async def test_sequences_in_one_batch_do_not_see_each_other(scale, monkeypatch):
     await pretend(monkeypatch, is_software=False)

@@ -20,7 +20,7 @@ def join_heads(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
 
 
 def heads_into_attention(steps: list[Dispatch], graph: Graph) -> list[Dispatch]:
-    """A workgroup that has a head's only query, and all its keys, prepares that head itself."""
+    """In a step of one row, each workgroup of attention prepares the heads that it needs."""
     return join_neighbours(steps, graph, _prepared)
 
 
@@ -29,9 +29,9 @@ def _prepared(heads: Dispatch, host: Dispatch, _: Graph) -> Dispatch | None:
         return None
     plan, made = host.constants, {part.writes["y"].place: part for part in heads.parts}
     parts = tuple(made[place] for name in "qkv" if (place := host.reads[name].place) in made)
-    room, uneven = divmod(plan["lanes"] * plan["teams"], heads.constants["threads"])
-    is_whole = (host.grid[1], plan["splits"], plan["heads"]) == (1, 1, 1)
-    fits = host.reads["q"].place in made and len(parts) == len(made) <= room and not uneven
+    room, uneven = divmod(plan["lanes"] * plan["teams"] * plan["heads"], heads.constants["threads"])
+    is_whole = host.grid[1] == 1 and host.reads["q"].place in made and len(parts) == len(made)
+    fits = plan["heads"] + len(parts) - 1 <= room and not uneven
     adds_alike = heads.constants["subgroup"] == plan["subgroup"]  # to a norm's last bit
     both = replace(host, parts=parts, constants={**plan, "prepares": True})
     return both if is_whole and fits and adds_alike else None
