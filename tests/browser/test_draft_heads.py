@@ -114,8 +114,8 @@ async def test_following_only_stores_keys_and_values(drafters):
     model = await load(drafters, "qwen35.gguf")
     head = model.engine.draft_head
     recording = await model.engine.program(Follow(head), 64)
-    read = {view.storage for step in recording.program.dispatches for view in step.inputs()}
-    used = {name.split(".")[-2] for name, w in head.parameters().items() if w.storage in read}
+    read = {view.place for step in recording.program.dispatches for view in step.inputs()}
+    used = {name.split(".")[-2] for name, w in head.parameters().items() if w.place in read}
     assert used == {"enorm", "hnorm", "eh_proj", "attn_norm", "attn_k", "attn_k_norm", "attn_v"}
 
 

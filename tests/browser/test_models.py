@@ -183,8 +183,8 @@ async def test_the_gate_catches_scaled_scores(models, monkeypatch):
 async def test_prefill_runs_no_layer_that_writes_no_keys(models):
     gemma = (await shared_model(models, "gemma4")).engine
     prefill = await gemma.program(stepping.fill_cache, gemma.most_rows)
-    read = {v.storage for step in prefill.program.dispatches for v in step.inputs()}
-    used = [name for name, w in gemma.network.parameters().items() if w.storage in read]
+    read = {v.place for step in prefill.program.dispatches for v in step.inputs()}
+    used = [name for name, w in gemma.network.parameters().items() if w.place in read]
     assert "blk.3.attn_k.weight" in used
     assert not [name for name in used if name.startswith(("blk.3.ffn", "blk.4", "blk.6", "output"))]
 

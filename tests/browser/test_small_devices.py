@@ -7,6 +7,7 @@ import pytest
 
 import tablm
 from tablm import browser, gpu
+from tablm.loading import pools
 from tests.browser.remote import Remote, distance, loads_right, picked
 from tests.browser.runs import started, state_bytes
 from tests.browser.support import golden
@@ -51,6 +52,7 @@ async def test_an_estimate_is_what_the_load_takes_and_a_limit_is_kept(hub, model
 
 async def test_a_refused_load_falls_to_low_memory_mode(hub, models, monkeypatch):
     remote, device = await Remote.open(hub, monkeypatch, GEMMA), await gpu.device()
+    monkeypatch.setattr(pools, "POOL_BYTES", TABLE_BYTES - 1)  # as a real table has its own buffer
     size = f"asked.size === {TABLE_BYTES} ? 2 ** 40 : asked.size"
     refusing = f"real => (asked) => real({{ ...asked, size: {size} }})"
     with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match="ran out of mem"):

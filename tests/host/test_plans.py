@@ -59,7 +59,8 @@ def test_a_short_pass_cuts_only_the_lookup_of_its_own_tokens():
 
 
 def lasting(dispatches, views):
-    return {view.storage for step in dispatches for view in views(step) if view.storage.lasting}
+    found = (view for step in dispatches for view in views(step) if view.storage.lasting)
+    return {(view.storage, view.offset) for view in found}
 
 
 @each_model
@@ -72,7 +73,7 @@ async def test_fusion_halves_a_decode_step_and_drops_nothing(name, limits):
     engine.discard_programs()
     plain = (await stepping.decode_program(engine)).program.dispatches
     assert len(fused) < 0.6 * len(plain)
-    weights = {weight.storage for weight in engine.network.parameters().values()}
+    weights = {(w.storage, w.offset) for w in engine.network.parameters().values()}
     assert weights <= lasting(fused, lambda step: step.inputs())
     assert lasting(fused, lambda s: s.outputs()) == lasting(plain, lambda s: s.outputs())
     assert max(map(len, device.sources.values())) <= device.binding_count
