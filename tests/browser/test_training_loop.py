@@ -69,7 +69,7 @@ async def test_only_quick_steps_that_nobody_watches_are_queued_far_ahead(trainin
     for queued_seconds, train, expected in (
         (0, lambda run: run.train(9), [1, 2, 2, 2, 2, 2, 1, 2, 2]),
         (1e9, watch, [1, 2, 2, 2, 2, 2, 1, 2, 2]),
-        (1e9, lambda run: run.train(9), [1, 2, 2, 3, 4, 4, 1, 2, 3]),
+        (1e9, lambda run: run.train(9), [1, 2, 2, 3, 4, 5, 1, 2, 3]),
     ):
         monkeypatch.setattr("tablm.training.run.QUEUED_SECONDS", queued_seconds)
         async with started(training, eval_every=6) as run:

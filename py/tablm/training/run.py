@@ -22,7 +22,7 @@ from tablm.training.schedule import Schedule
 from tablm.training.store import RunStore, in_memory
 from tablm.training.trainer import Batch, Outcome, Trainer
 
-MOST_STEPS_AHEAD, QUEUED_SECONDS = 3, 0.05  # so that the GPU does not wait while a loss is read
+MOST_STEPS_AHEAD, QUEUED_SECONDS = 7, 0.05  # so that the GPU works on through pauses of the tab
 MOST_SKIPS_IN_A_ROW = 40  # enough to halve the largest loss scale all the way down
 BETWEEN_LOOPS_SECONDS = (
     2  # for which code that trains a few steps at a time still counts as training
