@@ -45,9 +45,9 @@ def in_bursts(monkeypatch, most):
     """Steps count as so short that `most` fit a burst. Gives the spans and the count of each."""
     step, bursts = stepping.step, []
 
-    def noted(engine, recording, spans, options, count=1):
+    def noted(engine, recording, spans, options, count=1, *more):
         bursts.append((spans, count))
-        return step(engine, recording, spans, options, count)
+        return step(engine, recording, spans, options, count, *more)
 
     monkeypatch.setattr(DraftLengths, "steps_in", lambda *_: most)
     monkeypatch.setattr(stepping, "step", noted)

@@ -113,8 +113,8 @@ def scheduler_that_counts(monkeypatch, seconds=0.01, name="llama"):
         passes.append([span[:3] for span in spans])
         queue(recording, spans, *more, **options)
 
-    def counting(engine, recording, spans, options, count):
-        step(engine, recording, spans, options, count)
+    def counting(engine, recording, spans, options, count, is_idle):
+        step(engine, recording, spans, options, count, is_idle)
         return later([[[span.start + n + 1 for span in spans] + [0] * 128] for n in range(count)])
 
     @types.coroutine
@@ -156,6 +156,17 @@ async def test_only_steps_that_are_known_to_be_short_go_in_bursts(
     assert (await reply(scheduler, [1], 50))[0] == [*range(1, 51)]
     lengths = [end - start for ((_, start, end),) in passes]
     assert (lengths[0], max(lengths), sum(lengths)) == (1, longest, 50)
+
+
+@synchronous
+async def test_only_a_step_that_the_gpu_waits_for_takes_several_submits(monkeypatch):
+    scheduler, _ = scheduler_that_counts(monkeypatch)
+    sizes = []
+    monkeypatch.setattr(
+        gpu.Program, "run", lambda _, share, per_submit, *more: sizes.append(per_submit)
+    )
+    await reply(scheduler, [1], 6)
+    assert sizes[0] < 100 < 1000 < min(sizes[1:])
 
 
 @synchronous

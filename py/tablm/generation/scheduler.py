@@ -271,7 +271,8 @@ class Scheduler:
         options |= CORRECTED * any(step.kind.rows > 1 for step in self._in_flight)
         for each in ready * count:
             each.begin_step(engine.sampler, kind.rows)
-        reports, logits = stepping.step(engine, recording, spans, options, count), {}
+        reports = stepping.step(engine, recording, spans, options, count, not self._in_flight)
+        logits = {}
         for at, each in enumerate(ready):
             if each.processor:
                 own = recording.outputs["logits"].row_range(at * kind.rows, 1)

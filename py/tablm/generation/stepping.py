@@ -14,6 +14,7 @@ from tablm.engine.sampling import Sampler
 from tablm.generation.decoding import Logits
 from tablm.generation.feeding import Feed, paced_pass
 from tablm.gpu.arena import Readings
+from tablm.gpu.program import DISPATCHES_PER_SUBMIT
 from tablm.models.recipe import recipe_of, wrong_use
 from tablm.nn.network import checked_logits
 from tablm.nn.recurrent import ROUTE_WORDS
@@ -139,12 +140,21 @@ async def prefill(engine: Engine, feeds: Sequence[Feed]) -> None:
 
 
 def step(
-    engine: Engine, recording: Recording, spans: Sequence[nn.Span], options: int, count: int = 1
+    engine: Engine,
+    recording: Recording,
+    spans: Sequence[nn.Span],
+    options: int,
+    count: int = 1,
+    is_idle: bool = False,
 ) -> Awaitable[NDArray[Any]]:
-    """Queue a burst of `count` decode steps, which share the spans, and give the report of each."""
+    """Queue a burst of `count` decode steps, which share the spans, and give the report of each.
+
+    A GPU that `is_idle` gets them in several submits, to start while the rest is being encoded.
+    """
     lines = engine.sampler.report.lines(ranked=bool(options & RANKED))
     reports, options = Readings(engine.arena, lines, count), options | CORRECTED * (count > 1)
-    engine.queue(recording, spans, count * STEP_DISPATCHES_PER_SUBMIT, options, reports)
+    per_submit = DISPATCHES_PER_SUBMIT if is_idle else count * STEP_DISPATCHES_PER_SUBMIT
+    engine.queue(recording, spans, per_submit, options, reports)
     return reports
 
 
