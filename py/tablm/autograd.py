@@ -94,11 +94,14 @@ class _Guard:
         for place in range(start, len(self._steps)):
             for view in self._steps[place].outputs():
                 self._writers[view.storage].append(place)
-        self._wanted = {tensor.storage for tensor in wanted.values()}
+        self._wanted = defaultdict[gpu.Storage, list[gpu.View]](list)
+        for tensor in wanted.values():
+            self._wanted[tensor.storage].append(tensor)
 
     def refuse_overwritten(self, tensors: tuple[Tensor, ...], end: int) -> None:
         for x in tensors:
-            if self._writers.get(x.storage, [-1])[-1] >= end:
+            later = (self._steps[at] for at in self._writers.get(x.storage, ()) if at >= end)
+            if any(_overlap(x, view) for step in later for view in step.outputs()):
                 raise UnsupportedError(
                     f"{x} is written to after its use, which cannot be differentiated. "
                     "Leave out `into=`."
@@ -106,12 +109,12 @@ class _Guard:
 
     def refuse_loss(self, x: Tensor, cause: str | None = None) -> None:
         """The gradient of x goes no further. That is right only if no wanted weight made x."""
-        pending: list[gpu.Storage] = [x.storage]
-        seen = set(pending)
-        while pending and self._wanted.isdisjoint(pending):
-            steps = (self._steps[at] for each in pending for at in self._writers.get(each, ()))
-            pending = list({view.storage for step in steps for view in step.inputs()} - seen)
-            seen.update(pending)
+        pending: list[gpu.View] = [x]
+        seen: set[int] = set()
+        while pending and not any(map(self._is_wanted, pending)):
+            places = {at for each in pending for at in self._writers.get(each.storage, ())} - seen
+            pending = [view for at in places for view in self._steps[at].inputs()]
+            seen |= places
         if pending:
             makers = [self._steps[at] for at in self._writers.get(x.storage, ())]
             whole = [s.kernel for s in makers if x.place in (view.place for view in s.outputs())]
@@ -121,6 +124,15 @@ class _Guard:
                 else f"{x} was cut out or put together by other means than `columns`"
             )
             raise UnsupportedError(f"{cause}, so the weights before it cannot be trained.")
+
+    def _is_wanted(self, view: gpu.View) -> bool:
+        return any(_overlap(view, each) for each in self._wanted.get(view.storage, ()))
+
+
+def _overlap(a: gpu.View, b: gpu.View) -> bool:
+    """Weights share their storages, so that alone does not tell."""
+    meet = a.offset < b.offset + b.extent and b.offset < a.offset + a.extent
+    return meet and a.storage is b.storage
 
 
 def _join(parts: list[Columns], x: Tensor) -> Tensor:

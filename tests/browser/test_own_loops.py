@@ -116,6 +116,21 @@ async def test_two_updates_in_one_recording_and_calls_that_read_nothing():
         assert error(values, w[name]) < 1e-5
 
 
+@pytest.mark.parametrize("is_loaded", [False, True])
+async def test_the_gradient_of_one_weight_among_those_of_its_buffer(models, is_loaded):
+    if is_loaded:
+        weights = (await shared_model(models, "llama")).engine.network.parameters()
+        frozen, wanted = (weights[f"blk.0.{name}_norm.weight"] for name in ("attn", "ffn"))
+    else:
+        pair = nn.Module()
+        pair.lines = [nn.Linear(5, 3) for _ in range(2)]
+        frozen, wanted = (await tablm.trainable(pair)).values()
+    assert frozen.storage is wanted.storage
+    slope = tablm.value_and_grad(lambda: (wanted * (frozen * 2)).sum(), {"w": wanted})
+    _, gradients = await tablm.jit(slope)()
+    assert error(gradients["w"], 2 * await frozen.numpy()) < 1e-6
+
+
 async def test_dropout_acts_in_training_alone_and_alike_both_ways():
     def both(x):
         def total():
