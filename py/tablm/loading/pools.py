@@ -1,7 +1,7 @@
 """Room for a model's weights. Neighbours share a buffer.
 
-The browser tracks each buffer of each dispatch, and for a small model on a fast GPU that takes
-longer than the dispatch itself. With a layer's weights in one buffer, it has fewer to track.
+The browser tracks each buffer of each dispatch, and a small model on a fast GPU can end up waiting
+for that. With a layer's weights in one buffer, it has fewer to track.
 """
 
 from collections.abc import Mapping
