@@ -1,6 +1,7 @@
 """Pyodide in Node, with Dawn on Mesa's lavapipe: the one software GPU with subgroup matrices."""
 
 import contextlib
+import ctypes.util
 import json
 import os
 import platform
@@ -28,13 +29,15 @@ QUICK_COMPILES = {"GALLIVM_PERF": "nopt"}
 
 def find_dawn():
     """The folder that holds Dawn and lavapipe. The first call installs them."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise MissingBrowserError("The dawn target needs x86-64 Linux.")
+    if not ctypes.util.find_library("vulkan"):
+        raise MissingBrowserError("The dawn target needs the Vulkan loader: install libvulkan1.")
     folder = runtime.cache_folder() / f"dawn-{DAWN.version}-lavapipe-{LAVAPIPE}"
     return runtime.build_once(folder, lambda draft: _install(draft, folder))
 
 
 def _install(draft, folder):
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        raise MissingBrowserError("The dawn target needs x86-64 Linux.")
     say(f"installing Dawn and lavapipe, once, in {folder}")
     conda.create(draft / "mesa", folder / "mesa", f"mesa-lavapipe={LAVAPIPE}")
     runtime._fetch_npm("Dawn", [f"{DAWN.name}@{DAWN.version}"], draft.parent)
