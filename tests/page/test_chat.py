@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.conversations import eventually, stored_turns
+from tests.page.conversations import eventually, forget_all, stored_turns
 from tests.page.driver import MARKUP, button
 
 ENDLESS = "model.tokenizer.stop_ids = frozenset()"
@@ -48,6 +48,12 @@ def reply_in_python(app, history, text, system=None, options="temperature=0"):
     return json.loads(app.run(source))
 
 
+def as_copied(app, text):
+    """Random weights also write NUL, which Firefox's clipboard drops."""
+    in_firefox = app.page.context.browser.browser_type.name == "firefox"
+    return text.replace("\0", "") if in_firefox else text
+
+
 def test_smollm2_knows_the_capital_of_france(app, site, smollm2):
     app.load_url(site.add(smollm2 / "model.gguf"))
     expect(app.loaded).to_contain_text("model.gguf")
@@ -68,14 +74,27 @@ def test_a_turn_sees_those_before_it_until_a_new_chat(app):
 
 
 def test_stop_keeps_the_partial_reply(app):
+    forget_all(app)
     app.run(ENDLESS)
     app.send("Hello")
     expect(app.answers).to_have_text(re.compile(r".{5}", re.DOTALL))
     button(app.chat, "Stop").click()
     expect(app.chat.locator("footer")).to_contain_text("Stopped")
-    partial = app.copy(app.chat)
+    eventually(app, lambda: [turn["ending"] for turn in stored_turns(app)], ["Stopped"])
+    partial = stored_turns(app)[0]["answer"]
     assert len(partial) >= 5
-    assert app.ask("Go on") == reply_in_python(app, ["Hello", partial], "Go on")[0]
+    assert app.copy(app.chat) == as_copied(app, partial)
+    # Four tokens of such a model seldom show a small change in a long prompt, so compare prompts.
+    app.run("""
+        prompts = []
+        def take(tokens, *rest, own=model.engine.cache.take):
+            prompts.append(tokens)
+            return own(tokens, *rest)
+        model.engine.cache.take = take""")
+    following = app.ask("Go on")
+    assert following == as_copied(app, reply_in_python(app, ["Hello", partial], "Go on")[0])
+    from_the_page, from_python = json.loads(app.run("print(prompts)"))
+    assert from_the_page == from_python
 
 
 def test_enter_during_a_reply_keeps_two_messages_apart(app):
