@@ -34,7 +34,10 @@ def put_in_its_mouth(app, *pieces):
     assert app.run(source) == ""
 
 
-def reply_in_python(app, history, text, system=None, options="temperature=0"):
+def reply_in_python(app, history, text, system=None, options="temperature=0", sent=True):
+    """Four tokens of random weights can hide a wrong prompt. But if the page has `sent` the same
+    one, all of it is in the cache, except the last token, which is always computed again.
+    """
     source = f"""
         import json
         chat = model.chat({system!r})
@@ -43,9 +46,11 @@ def reply_in_python(app, history, text, system=None, options="temperature=0"):
             for index, content in enumerate({history!r})
         ]
         reply = await chat.send({text!r}, {options}, max_tokens=4)
-        print(json.dumps([reply.text, reply.stats.prompt_tokens + len(reply.tokens)]))
+        print(json.dumps([reply.text, vars(reply.stats)]))
     """
-    return json.loads(app.run(source))
+    reply, stats = json.loads(app.run(source))
+    assert (stats["cached_tokens"] == stats["prompt_tokens"] - 1) == sent
+    return reply, stats["prompt_tokens"] + stats["generated_tokens"]
 
 
 def as_copied(app, text):
@@ -84,17 +89,8 @@ def test_stop_keeps_the_partial_reply(app):
     partial = stored_turns(app)[0]["answer"]
     assert len(partial) >= 5
     assert app.copy(app.chat) == as_copied(app, partial)
-    # Four tokens of such a model seldom show a small change in a long prompt, so compare prompts.
-    app.run("""
-        prompts = []
-        def take(tokens, *rest, own=model.engine.cache.take):
-            prompts.append(tokens)
-            return own(tokens, *rest)
-        model.engine.cache.take = take""")
     following = app.ask("Go on")
     assert following == as_copied(app, reply_in_python(app, ["Hello", partial], "Go on")[0])
-    from_the_page, from_python = json.loads(app.run("print(prompts)"))
-    assert from_the_page == from_python
 
 
 def test_enter_during_a_reply_keeps_two_messages_apart(app):
@@ -108,7 +104,7 @@ def test_enter_during_a_reply_keeps_two_messages_apart(app):
 
 
 def test_stop_during_prefill_gives_the_message_back(app):
-    expected = reply_in_python(app, [], "Hello")[0]
+    expected = reply_in_python(app, [], "Hello", sent=False)[0]
     # The prefill stalls at its first wait, however fast the GPU is.
     app.run("""
         import asyncio
@@ -126,7 +122,7 @@ def test_stop_during_prefill_gives_the_message_back(app):
 
 
 def test_ctrl_c_stops_generation_in_python_and_frees_the_model_for_chat(app):
-    expected = reply_in_python(app, [], "Hello")[0]
+    expected = reply_in_python(app, [], "Hello", sent=False)[0]
     app.start("async for _ in model.stream('Hello', ignore_eos=True): print(end='.')")
     expect(app.transcript.last).to_have_text(re.compile(r"^\.+$"))
     app.code.press("Control+c")
@@ -351,6 +347,7 @@ def test_regenerate_and_edit_start_branches_unless_they_fail(app):
 
 
 def test_a_reload_keeps_the_conversation_even_during_a_reply(app, tiny):
+    forget_all(app)
     app.setting("System prompt").fill("Be brief.")
     first = app.ask("Hello")
     app.run(ENDLESS)
@@ -361,9 +358,12 @@ def test_a_reload_keeps_the_conversation_even_during_a_reply(app, tiny):
     expect(app.message).to_have_value("Unsent")
     expect(app.chat.locator("footer").last).to_contain_text("Cut short by a reload")
     expect(app.setting("System prompt")).to_have_value("Be brief.")
-    history = ["Hello", first, "Tell more", app.copy(app.chat)]
+    (partial,) = (turn["answer"] for turn in stored_turns(app) if turn["question"] == "Tell more")
+    assert app.copy(app.chat) == as_copied(app, partial)
+    history = ["Hello", first, "Tell more", partial]
     app.run(f"model = await tablm.load({tiny!r})")
-    assert app.ask("More") == reply_in_python(app, history, "More", "Be brief.")[0]
+    following = app.ask("More")
+    assert following == as_copied(app, reply_in_python(app, history, "More", "Be brief.")[0])
 
 
 def test_a_script_chats(app, tiny):
