@@ -89,8 +89,17 @@ def test_stop_keeps_the_partial_reply(app):
     partial = stored_turns(app)[0]["answer"]
     assert len(partial) >= 5
     assert app.copy(app.chat) == as_copied(app, partial)
+    # The cache shows only a shared prefix, so here the prompts are compared to their ends.
+    app.run("""
+        prompts = []
+        def take(tokens, *rest, own=model.engine.cache.take):
+            prompts.append(tokens)
+            return own(tokens, *rest)
+        model.engine.cache.take = take""")
     following = app.ask("Go on")
     assert following == as_copied(app, reply_in_python(app, ["Hello", partial], "Go on")[0])
+    from_the_page, from_python = json.loads(app.run("print(prompts)"))
+    assert from_the_page == from_python
 
 
 def test_enter_during_a_reply_keeps_two_messages_apart(app):
